@@ -1,0 +1,1 @@
+"""The maths on plain arrays. NumPy only."""

@@ -1,0 +1,64 @@
+"""Dataclasses that can be saved, and those that are tables of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from conformalforecast.core.arrays import Array, RowIndex
+
+T = TypeVar("T", bound="Table")
+
+
+class Saved:
+    """A dataclass that files may hold. Loading builds these classes and no others.
+
+    Class and field names are part of the file format.
+    """
+
+    KNOWN: ClassVar[dict[str, type[Any]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Saved.KNOWN[cls.saved_name()] = cls
+
+    @classmethod
+    def saved_name(cls) -> str:
+        # A user's class must not stand in for one of ours with the same name.
+        ours = cls.__module__.startswith("conformalforecast.")
+        return cls.__name__ if ours else f"custom:{cls.__name__}"
+
+
+class Table(Saved):
+    """A dataclass of arrays that share their first axis. Fields may be dicts, tables or None.
+
+    A second axis is the step. Where it has length 1, the value holds for all steps.
+    """
+
+    def take(self: T, rows: RowIndex) -> T:
+        if isinstance(rows, slice):
+            return _combine(lambda array: array[rows], self)
+        return _combine(lambda array: array.take(rows, axis=0), self)
+
+    def take_steps(self: T, steps: slice) -> T:
+        return _combine(
+            lambda array: array[:, steps] if array.ndim > 1 and array.shape[1] > 1 else array, self
+        )
+
+    @classmethod
+    def stack(cls: type[T], tables: Sequence[T]) -> T:
+        if len(tables) == 1:
+            return tables[0]
+        return _combine(lambda *arrays: np.concatenate(arrays), *tables)
+
+
+def _combine(operation: Callable[..., Array], *parts: Any) -> Any:
+    first = parts[0]
+    if isinstance(first, np.ndarray):
+        return operation(*parts)
+    if isinstance(first, dict):
+        return {key: _combine(operation, *(part[key] for part in parts)) for key in first}
+    if isinstance(first, Table):
+        return type(first)(**_combine(operation, *map(vars, parts)))
+    return first
