@@ -13,15 +13,15 @@ Array = NDArray[Any]
 RowIndex = Array | slice
 
 
-def read_floats(values: ArrayLike, name: str, *, allow_infinite: bool = False) -> Array:
-    """The values as floats, without a copy where possible. Masked entries become NaN."""
-    array = _as_floats(values, name)
-    if not allow_infinite:
-        check_finite(array, name)
+def read_floats(values: ArrayLike, name: str) -> Array:
+    """Like `as_floats`, but refuses infinities."""
+    array = as_floats(values, name)
+    check_finite(array, name)
     return array
 
 
-def _as_floats(values: ArrayLike, name: str) -> Array:
+def as_floats(values: ArrayLike, name: str) -> Array:
+    """The values as floats, without a copy where possible. Masked entries become NaN."""
     try:
         array = np.asanyarray(values)
         if array.dtype.kind not in "biufO":
@@ -61,7 +61,11 @@ def check_shape(array: Array, name: str, **axes: int | None) -> None:
 
 
 def check_count(value: object, name: str, *, least: int = 1, most: float = np.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         limit = f"from {least} to {most:,}" if most < np.inf else f"of at least {least}"
         raise InvalidInput(f"{name} must be a whole number {limit}; got {value!r}.")
     return int(value)

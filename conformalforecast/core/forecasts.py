@@ -13,6 +13,11 @@ from conformalforecast.core.records import Table
 MAX_HORIZON = 100_000
 MAX_CELLS = 1_000_000_000
 
+# Keys of `Forecasts.columns` that are not a user's column names.
+BAND = "band:"
+COVARIATE = "covariate:"
+SPREAD = "spread"
+
 
 @dataclass(frozen=True)
 class Forecasts(Table):
@@ -46,8 +51,12 @@ class Forecasts(Table):
         return int(self.point.shape[1])
 
     @property
-    def dates(self) -> Array:
-        return self.origin[:, None] + np.arange(1, self.horizon + 1)
+    def is_forecast(self) -> Array:
+        """Which (row, step) cells hold all that the model was asked for."""
+        absent = np.isnan(self.point)
+        for position in range(0 if self.quantiles is None else self.quantiles.shape[-1]):
+            absent |= np.isnan(self.quantiles[..., position])  # type: ignore[index]
+        return ~absent
 
     def totals(self) -> Forecasts:
         """Running totals over the steps. A missing step leaves all later totals missing."""

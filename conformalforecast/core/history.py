@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from conformalforecast.core.records import Saved
 
 NEVER = 2**61
 """Later than any date. `-NEVER` is earlier than any."""
+
+
+def date_range(series: Array, dates: Array, count: int) -> tuple[Array, Array]:
+    """The first and last date of each of `count` series, or `NEVER` and `-NEVER`."""
+    first, last = np.full(count, NEVER), np.full(count, -NEVER)
+    np.minimum.at(first, series, dates)
+    np.maximum.at(last, series, dates)
+    return first, last
 
 
 @dataclass(frozen=True)
@@ -32,24 +40,38 @@ class History(Saved):
         return cls(first, offsets, np.full(offsets[-1], np.nan), born)
 
     @classmethod
+    def empty(cls) -> History:
+        return cls.blank(*np.zeros((3, 0), dtype=np.int64))
+
+    @classmethod
     def scatter(cls, series: Array, dates: Array, values: Array) -> History:
         """From single observations in any order. NaN values are left out."""
         seen = ~np.isnan(values)
         if not seen.all():
             series, dates, values = series[seen], dates[seen], values[seen]
-        count = series.max(initial=-1) + 1
-        first, last = np.full(count, NEVER), np.full(count, -NEVER)
-        np.minimum.at(first, series, dates)
-        np.maximum.at(last, series, dates)
-        history = cls.blank(first, last, first)
-        history.values[(history.offsets[:-1] - first)[series] + dates] = values
+        history = cls.spanning(series, dates)
+        history.values[history.positions(series, dates)] = values
         return history
+
+    @classmethod
+    def spanning(cls, series: Array, dates: Array) -> History:
+        """A blank history that just holds these dates."""
+        first, last = date_range(series, dates, series.max(initial=-1) + 1)
+        return cls.blank(first, last, first)
+
+    @classmethod
+    def of_errors(cls, forecasts: Forecasts) -> History:
+        """The errors at step 1, on the dates that they describe."""
+        assert forecasts.actual is not None
+        errors = forecasts.actual[:, 0] - forecasts.point[:, 0]
+        return cls.scatter(forecasts.series, forecasts.origin + 1, errors)
 
     @classmethod
     def from_matrix(cls, values: Array, last: Array) -> History:
         """From (series, time) values whose final column falls on the dates `last`."""
         series, time = np.nonzero(~np.isnan(values))
-        return cls.scatter(series, last[series] + time + 1 - values.shape[1], values[series, time])
+        dates = last[series] + time + 1 - values.shape[1]
+        return cls.scatter(series, dates, values[series, time]).padded(len(values))
 
     @classmethod
     def from_actuals(cls, forecasts: Forecasts) -> History:
@@ -75,6 +97,24 @@ class History(Saved):
         lengths = self.lengths
         return np.where(lengths > 0, self.first + lengths - 1, -NEVER)
 
+    def coordinates(self) -> tuple[Array, Array]:
+        """The series and the date of each stored value."""
+        return np.repeat(np.arange(len(self)), self.lengths), ranges(self.first, self.lengths)
+
+    def positions(self, series: Array, dates: Array) -> Array:
+        """Where in `values` these stored dates are."""
+        return (self.offsets[:-1] - self.first)[series] + dates
+
+    def shifted(self, dates: int) -> History:
+        return replace(self, first=np.where(self.first == NEVER, NEVER, self.first + dates))
+
+    def recoded(self, codes: Array) -> History:
+        """With series i renumbered as `codes[i]`."""
+        if np.array_equal(codes, np.arange(len(self))):
+            return self
+        series, dates = self.coordinates()
+        return History.scatter(codes[series], dates, self.values)
+
     def padded(self, count: int) -> History:
         """With empty series added, up to `count`."""
         offsets = grown(self.offsets, count + 1, self.offsets[-1])
@@ -94,22 +134,24 @@ class History(Saved):
     def merged(self, newer: History) -> History:
         """Both histories in one. Where both have a value, the newer one's counts."""
         count = max(len(self), len(newer))
+        if not len(self.values) and (self.born == NEVER).all():
+            return newer.padded(count)
         old, new = self.padded(count), newer.padded(count)
         first, last = np.minimum(old.first, new.first), np.maximum(old.last, new.last)
         both = History.blank(first, last, np.minimum(old.born, new.born))
-        both.values[both._positions(old.first, old.lengths)] = old.values
+        both.values[both._runs(old.first, old.lengths)] = old.values
         seen = ~np.isnan(new.values)
-        both.values[both._positions(new.first, new.lengths)[seen]] = new.values[seen]
+        both.values[both._runs(new.first, new.lengths)[seen]] = new.values[seen]
         return both
 
     def since(self, start: Array) -> History:
         """Without the values before each series' start date."""
         first = np.maximum(self.first, start)
         lengths = np.maximum(self.last - first + 1, 0)
-        values = self.values[self._positions(first, lengths)]
+        values = self.values[self._runs(first, lengths)]
         return History(np.where(lengths > 0, first, NEVER), offsets_of(lengths), values, self.born)
 
-    def _positions(self, start: Array, lengths: Array) -> Array:
+    def _runs(self, start: Array, lengths: Array) -> Array:
         return ranges(self.offsets[:-1] + start - self.first, lengths)
 
     def mean_change(
@@ -133,3 +175,29 @@ class History(Saved):
             change[gaps] = 0
             count -= total(gaps)
         return ratio(total(change), count), count
+
+
+@dataclass(frozen=True)
+class Past(Saved):
+    """What is known of each series apart from its forecasts."""
+
+    actuals: History
+    errors: History
+    """Errors at step 1. Only learned methods keep them."""
+
+    @classmethod
+    def empty(cls) -> Past:
+        return cls(History.empty(), History.empty())
+
+    def merged(self, actuals: History | None, errors: History | None = None) -> Past:
+        return Past(
+            self.actuals if actuals is None else self.actuals.merged(actuals),
+            self.errors if errors is None else self.errors.merged(errors),
+        )
+
+    def padded(self, count: int) -> Past:
+        return Past(self.actuals.padded(count), self.errors.padded(count))
+
+    def since(self, start: Array) -> Past:
+        whole = self.padded(len(start))
+        return Past(whole.actuals.since(start), whole.errors.since(start))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conformalforecast.core.arrays import Array, check_between, check_shape, read_floats
+from conformalforecast.core.arrays import Array, as_floats, check_between, check_shape, read_floats
 from conformalforecast.core.errors import InvalidInput
 
 
@@ -56,7 +56,7 @@ def winkler_score(y: ArrayLike, intervals: ArrayLike, alpha: float = 0.1) -> flo
 
 
 def _read_intervals(intervals: ArrayLike, rows: int | None = None) -> Array:
-    bounds = read_floats(intervals, "intervals", allow_infinite=True)
+    bounds = as_floats(intervals, "intervals")
     check_shape(bounds, "intervals", rows=rows, bound=2)
     bad = np.flatnonzero(~(bounds[:, 0] <= bounds[:, 1]))
     if len(bad):

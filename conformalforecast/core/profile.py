@@ -27,7 +27,9 @@ class StepProfile(Saved):
         size = np.abs(stepwise.scores(backtest, backtest.actual)[:, :, 0, 0])
         seen, series = ~np.isnan(size), backtest.series
         size = np.where(seen, size, 0)
-        typical = ratio(np.bincount(series, size.sum(axis=1)), np.bincount(series, seen.sum(axis=1)))
+        typical = ratio(
+            np.bincount(series, size.sum(axis=1)), np.bincount(series, seen.sum(axis=1))
+        )
         relative = np.nan_to_num(size / np.where(typical > 0, typical, 1)[series, None])
 
         owner = series if per_series else np.zeros_like(series)

@@ -46,6 +46,17 @@ class Table(Saved):
             lambda array: array[:, steps] if array.ndim > 1 and array.shape[1] > 1 else array, self
         )
 
+    def overwrite(self: T, rows: Array, source: T, cells: Array) -> None:
+        """In these rows, copy the marked (row, step) cells from `source`, in place."""
+
+        def copy(mine: Array, theirs: Array) -> Array:
+            marked = cells if mine.ndim > 1 and mine.shape[1] > 1 else cells.any(axis=1)
+            marked = marked.reshape(*marked.shape, *[1] * (mine.ndim - marked.ndim))
+            mine[rows] = np.where(marked, theirs, mine[rows])
+            return mine
+
+        _combine(copy, self, source)
+
     @classmethod
     def stack(cls: type[T], tables: Sequence[T]) -> T:
         if len(tables) == 1:

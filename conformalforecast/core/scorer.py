@@ -76,7 +76,10 @@ class Scorer(Saved):
         if (thresholds == -np.inf).any():
             # The empty set has no bounds, so the band's middle stands for it.
             middle = (lower + upper) / 2
-            low, high = np.where(low == np.inf, middle, low), np.where(high == -np.inf, middle, high)
+            low, high = (
+                np.where(low == np.inf, middle, low),
+                np.where(high == -np.inf, middle, high),
+            )
         return low, high
 
     def bounds(self, forecasts: Forecasts, thresholds: Array) -> Array:

@@ -1,0 +1,108 @@
+"""Reading and writing single columns of a pandas or polars frame."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.errors import InvalidInput
+
+Frame = nw.DataFrame[Any]
+Column = nw.Series[Any]
+
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+
+
+def read_frame(native: Any, name: str, required: Iterable[str], time_col: str) -> Frame:
+    """The user's frame, checked for columns and without wholly empty rows."""
+    try:
+        frame: Frame = nw.from_native(native, eager_only=True)
+    except (TypeError, nw.exceptions.DuplicateError) as error:
+        raise InvalidInput(
+            f"{name} must be a pandas or polars DataFrame (collect a lazy one first): {error}"
+        ) from None
+    require_columns(frame, name, [*required, time_col])
+    if frame[time_col].null_count():
+        frame = frame.filter(~nw.all_horizontal(nw.all().is_null(), ignore_nulls=False))
+    return frame
+
+
+def require_columns(frame: Frame, name: str, required: Iterable[str]) -> None:
+    if missing := [column for column in required if column not in frame.columns]:
+        raise InvalidInput(f"{name} has no column {missing[0]!r}. Its columns are {frame.columns}.")
+
+
+def is_numeric(column: Column) -> bool:
+    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
+        return True
+    if column.dtype == nw.Object:
+        import pandas as pd
+
+        return pd.api.types.infer_dtype(column.to_numpy()) in _NUMERIC_OBJECTS
+    return column.null_count() == len(column)
+
+
+def numbers(column: Column) -> Array:
+    """The column as float64 with NaN for nulls. It may be a view of the user's data."""
+    if not is_numeric(column):
+        raise InvalidInput(
+            f"Column {column.name!r} holds {column.dtype} values such as "
+            f"{column.drop_nulls()[0]!r}, not numbers. Convert it with pd.to_numeric or "
+            "cast(pl.Float64)."
+        )
+    if column.implementation.is_pandas():
+        return column.to_native().to_numpy(dtype=np.float64, na_value=np.nan)
+    return column.cast(nw.Float64).to_numpy()
+
+
+def factorize(column: Column) -> tuple[Array, Any]:
+    """A code for each row, -1 for nulls, and a pandas Index of the distinct values."""
+    import pandas as pd
+
+    if column.implementation.is_pandas():
+        codes, distinct = pd.factorize(column.to_native())
+        return codes, pd.Index(np.asarray(distinct)) if column.dtype == nw.Categorical else distinct
+    if column.dtype.is_numeric() or column.dtype.is_temporal():
+        codes, values = pd.factorize(column.to_numpy())
+        distinct = pd.Index(values)
+        if zone := getattr(column.dtype, "time_zone", None):
+            distinct = distinct.tz_localize("UTC").tz_convert(zone)
+        return codes, distinct
+    # Text stays in the frame's library: a Python string for each row would cost far more.
+    if column.dtype in (nw.Categorical, nw.Enum):
+        column = column.cast(nw.String)
+    values = column.drop_nulls().unique().to_list()
+    if not values:
+        return np.full(len(column), -1), pd.Index([])
+    coded = column.replace_strict(values, range(len(values)), return_dtype=nw.Int64)
+    return coded.fill_null(-1).to_numpy(), pd.Index(values)
+
+
+def factorize_key(column: Column) -> tuple[Array, Any]:
+    """Like `factorize`, for a column that every row needs."""
+    codes, distinct = factorize(column)
+    if codes.min(initial=0) < 0:
+        raise InvalidInput(
+            f"Column {column.name!r} is empty in row {codes.argmin()}, which has other values. "
+            "Fill it in or drop the row."
+        )
+    return codes, distinct
+
+
+def with_arrays(frame: Frame, arrays: Mapping[str, Array]) -> Frame:
+    """The frame with these columns last, in place of any that had their names."""
+    kept = frame.drop(list(arrays), strict=False)
+    backend = frame.implementation
+    return kept.with_columns(
+        nw.new_series(name, values, backend=backend) for name, values in arrays.items()
+    )
+
+
+def new_frame(arrays: Mapping[str, Array], backend: str) -> Frame:
+    listed = {
+        name: values.tolist() if values.dtype.kind in "OU" else values
+        for name, values in arrays.items()
+    }
+    return nw.from_dict(listed, backend=nw.Implementation.from_string(backend))  # type: ignore[arg-type]

@@ -1,0 +1,136 @@
+"""A user's series as a checked, sorted frame, for forecasters to work on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from conformalforecast.core.arrays import Array, ranges
+from conformalforecast.core.errors import InvalidInput
+from conformalforecast.core.history import History
+from conformalforecast.frames.columns import Frame, factorize, require_columns, with_arrays
+from conformalforecast.frames.grid import Grid
+from conformalforecast.frames.keys import Keys
+from conformalforecast.frames.names import Names
+from conformalforecast.frames.times import time_column, time_text
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Rows sorted by id and date, with no gaps. Row i of `frame` is `history.values[i]`."""
+
+    frame: Frame
+    keys: Keys
+    history: History
+    starts: Any
+    """Each series' first time, as a pandas Index."""
+
+    @classmethod
+    def read(
+        cls, native: Any, name: str, names: Names, freq: Any, grid: Grid | None = None
+    ) -> Panel:
+        keys = Keys(names, grid=grid)
+        rows, history = keys.read_history(native, name, freq)
+        cells = history.positions(rows.series, rows.dates)
+        advice = (
+            "Forecasters need every value: fill it in, or drop it if it starts or ends the series."
+        )
+        rows.refuse(np.isnan(history.values)[cells], f"no {names.target!r}", advice)
+        order = np.empty_like(cells)
+        order[cells] = np.arange(len(cells))
+        frame, times = take_rows(rows.frame, order), rows.times.distinct[rows.times.codes[order]]
+        frame = frame.with_columns(time_column(times, frame[names.time]))
+        if not frame[names.target].dtype.is_numeric():
+            frame = frame.with_columns(
+                nw.new_series(names.target, history.values, backend=frame.implementation)
+            )
+        return cls(frame, keys, history, times[history.offsets[:-1]])
+
+    def __len__(self) -> int:
+        return len(self.history)
+
+    @property
+    def names(self) -> Names:
+        return self.keys.names
+
+    @property
+    def grid(self) -> Grid:
+        assert self.keys.grid is not None
+        return self.keys.grid
+
+    @property
+    def covariates(self) -> list[str]:
+        return [name for name in self.frame.columns if name not in self.names.keys]
+
+    @cached_property
+    def static_covariates(self) -> list[str]:
+        """The covariates that never change within a series."""
+        first_rows = np.repeat(self.history.offsets[:-1], self.history.lengths)
+        coded = {name: factorize(self.frame[name])[0] for name in self.covariates}
+        return [name for name, codes in coded.items() if (codes == codes[first_rows]).all()]
+
+    def times(self, series: Array, position: Array) -> Any:
+        """The time at a position in a series, which may lie outside its rows."""
+        return self.grid.after(self.starts[series], position)
+
+    def head(self, lengths: Array) -> Frame:
+        """The first rows of each series."""
+        return take_rows(self.frame, ranges(self.history.offsets[:-1], lengths))
+
+    def rows_at(self, series: Array, position: Array, columns: Sequence[str]) -> Frame:
+        """Id, time and `columns` at these positions. Outside a series, its nearest row repeats."""
+        inside = position.clip(0, self.history.lengths[series] - 1)
+        wanted = self.frame.select(self.names.id, self.names.time, *columns)
+        frame = take_rows(wanted, self.history.offsets[series] + inside)
+        if (inside == position).all():
+            return frame
+        return frame.with_columns(time_column(self.times(series, position), frame[self.names.time]))
+
+    def future(
+        self, horizon: int, X_df: Any, required: Sequence[str], static: Sequence[str]
+    ) -> Frame:
+        """The next rows of each series, with static covariates and those that `X_df` gives."""
+        series = np.repeat(np.arange(len(self)), horizon)
+        position = ranges(self.history.lengths, np.full(len(self), horizon))
+        frame = self.rows_at(series, position, [name for name in static if name in self.covariates])
+        if X_df is None:
+            if required:
+                raise InvalidInput(f"The model needs future values of {list(required)}. Pass X_df.")
+            return frame
+        rows = replace(self.keys).read(X_df, "X_df", [])
+        require_columns(rows.frame, "X_df", required)
+        step = rows.dates - self.history.last.take(rows.series, mode="clip") - 1
+        used = np.flatnonzero((rows.series < len(self)) & (step >= 0) & (step < horizon))
+        cells = np.arange(len(rows)) + len(series)
+        cells[used] = rows.series[used] * horizon + step[used]
+        filled = rows.refuse_duplicates(cells, len(series) + len(rows))[: len(series)]
+        if not filled.all():
+            cell = filled.argmin()
+            raise InvalidInput(
+                f"X_df has no row for series {self.keys.ids.name(series[cell])} at "
+                f"{time_text(frame[self.names.time][int(cell)])}. It must cover the whole horizon."
+            )
+        given = take_rows(rows.frame, used[np.argsort(cells[used])])
+        return frame.with_columns(
+            given[name] for name in given.columns if name not in self.names.keys
+        )
+
+    def with_values(self, history: History) -> Panel:
+        """These series with other values, on any dates. Covariates come from the nearest row."""
+        series, dates = history.coordinates()
+        frame = self.rows_at(series, dates - self.history.first[series], self.covariates)
+        frame = with_arrays(frame, {self.names.target: history.values}).select(
+            name for name in self.frame.columns if name != self.names.cutoff
+        )
+        starts = self.times(np.arange(len(self)), history.first - self.history.first)
+        return Panel(frame, self.keys, history, starts)
+
+
+def take_rows(frame: Frame, rows: Array) -> Frame:
+    """A copy of these rows. A pandas frame gets a fresh index."""
+    return nw.maybe_reset_index(frame[rows])

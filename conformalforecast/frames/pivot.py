@@ -1,0 +1,86 @@
+"""From the rows of a forecast frame to (origin, step) cells, and back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from conformalforecast.core.arrays import Array, run_starts
+from conformalforecast.core.forecasts import MAX_HORIZON, check_size
+from conformalforecast.core.history import NEVER, date_range
+from conformalforecast.frames.keys import Rows
+
+
+@dataclass(frozen=True)
+class Pivot:
+    """The cell of each row, in a table that is sorted by series and origin."""
+
+    series: Array
+    origin: Array
+    horizon: int
+    cells: Array | slice
+
+    @classmethod
+    def of(cls, rows: Rows, origins: Array, horizon: int | None = None) -> Pivot:
+        """Steps come from the dates, so a missing row leaves a hole and moves nothing."""
+        import pandas as pd
+
+        cells = rows.dates - origins
+        longest, limit = int(cells.max()), horizon or MAX_HORIZON
+        if cells.min() < 1 or longest > limit:
+            rows.refuse(
+                cells < 1, "a date that is not after its cutoff", "Check the dates and `freq`."
+            )
+            rows.refuse(
+                cells > limit,
+                f"a forecast more than {limit:,} steps ahead",
+                "Calibrate on a horizon that long, add a cutoff column if the frame holds several "
+                "origins, or check `freq`.",
+            )
+        horizon = horizon or longest
+
+        earliest = origins.min()
+        span = int(origins.max() - earliest) + 1
+        if span * (int(rows.series.max()) + 1) > NEVER:
+            check_size(span, "The range of cutoffs")
+        keys = rows.series * span
+        keys += origins
+        keys -= earliest
+        starts = run_starts(keys)
+        codes, distinct = pd.factorize(keys[starts], sort=True)
+        size = len(distinct) * horizon
+        check_size(size, f"{len(distinct):,} origins of {horizon:,} steps")
+        cells += np.repeat(codes * horizon - 1, np.diff(starts, append=len(keys)))
+
+        series, origin = np.divmod(distinct, span)
+        if len(cells) == size and (cells[1:] > cells[:-1]).all():
+            return cls(series, origin + earliest, horizon, slice(None))
+        rows.refuse_duplicates(cells, size)
+        return cls(series, origin + earliest, horizon, cells)
+
+    def spread(self, values: Array, fill: float = np.nan) -> Array:
+        """One value for each row, as an (origin, step) table of its own memory."""
+        table = np.empty(len(self.series) * self.horizon, dtype=values.dtype)
+        if len(values) < len(table):
+            table.fill(fill)
+        table[self.cells] = values
+        return table.reshape(-1, self.horizon)
+
+    def gather(self, table: Array) -> Array:
+        """An (origin, step) table as one value for each row."""
+        return table.flatten()[self.cells]
+
+
+def implied_origins(rows: Rows, last_known: Array, horizon: int) -> Array:
+    """The origin of each row of a frame that has no cutoff column, and so one origin a series."""
+    first, last = date_range(rows.series, rows.dates, len(last_known))
+    # A short forecast that starts soon after the last actual, though not straight after, may be
+    # a later forecast or one whose first rows were dropped. Its last step can settle which.
+    in_reach = (first > last_known + 1) & (last <= last_known + horizon)
+    rows.refuse(
+        (in_reach & (last < last_known + horizon))[rows.series],
+        "forecasts whose origin is ambiguous",
+        "They do not start straight after the last known actual, so add a cutoff column.",
+    )
+    return np.where(in_reach, last_known, first - 1)[rows.series]
