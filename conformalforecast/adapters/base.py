@@ -1,0 +1,321 @@
+"""The adapter contract, and the forecasts and backtests that every adapter gets from it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from conformalforecast.adapters.origins import Origins, Prediction, progress
+from conformalforecast.core.arrays import (
+    Array,
+    check_between,
+    check_count,
+    check_shape,
+    read_floats,
+    split_by,
+)
+from conformalforecast.core.capabilities import Capability, SupportsQuantiles
+from conformalforecast.core.errors import (
+    InsufficientCalibrationSamples,
+    InvalidInput,
+    UnsupportedCapability,
+)
+from conformalforecast.core.forecasts import MAX_HORIZON, SPREAD
+from conformalforecast.core.history import History
+from conformalforecast.frames.columns import Frame, require_columns, with_arrays
+from conformalforecast.frames.names import Names, model_quantile_column, rounded
+from conformalforecast.frames.panel import Panel, take_rows
+
+
+@dataclass
+class Backtest:
+    """What an adapter remembers of one set of windows, so that methods can share it."""
+
+    refit: int
+    """Windows between fits, or 0 for one fit."""
+    partial: bool = False
+    quantiles: tuple[float, ...] = ()
+    prediction: Prediction | None = None
+    fits: dict[Any, Any] = field(default_factory=dict)
+    """Fitted models, kept in case a later method needs more quantiles or origins."""
+
+
+class ForecasterAdapter(ABC):
+    """A forecaster, as the methods see it.
+
+    Subclass it and write `predict`, and `predict_quantiles` if the model has quantiles.
+
+    Args:
+        horizon: The number of steps in a forecast.
+        train_df: A long frame of ids, dates, actuals and covariates. `calibrate_cv` and
+            `forecast` need it; the array methods do not.
+        freq: A pandas or polars frequency, or a whole number. Inferred if left out.
+        model_name: The name of the forecast column.
+    """
+
+    QUANTILE_ADVICE = "Give it a `predict_quantiles` method"
+
+    def __init__(
+        self,
+        *,
+        horizon: int,
+        train_df: Any = None,
+        freq: Any = None,
+        model_name: str = "model",
+        id_col: str = "unique_id",
+        time_col: str = "ds",
+        target_col: str = "y",
+    ) -> None:
+        self.horizon = check_count(horizon, "horizon", most=MAX_HORIZON)
+        self.freq, self.model_name = freq, model_name
+        self.names = Names(id_col, time_col, target_col)
+        self.panel = (
+            None if train_df is None else Panel.read(train_df, "train_df", self.names, freq)
+        )
+        self._backtests: dict[tuple[int, int, int], Backtest] = {}
+
+    @abstractmethod
+    def predict(self, history: Array) -> Array:
+        """(series, step) forecasts from a (series, time) history."""
+
+    def predict_quantiles(self, history: Array, quantiles: Sequence[float]) -> Array:
+        """(series, quantile, step) forecasts from a (series, time) history."""
+        raise self._no_quantiles()
+
+    def supports(self, capability: type[Capability]) -> bool:
+        """Whether this forecaster, as configured, has the capability."""
+        return capability is SupportsQuantiles and self._has_quantiles()
+
+    @property
+    def available_quantiles(self) -> Sequence[float] | None:
+        """The only quantiles that the model serves, or None if it serves any."""
+        return None
+
+    @property
+    def ids(self) -> Array:
+        """The ids of `train_df`, sorted. The rows of every array follow this order."""
+        return self.training_panel().keys.ids.values.copy()
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns of `train_df` whose future values the user is taken to know."""
+        return [] if self.panel is None else self.panel.covariates
+
+    def available_columns(self) -> list[str]:
+        """What a backtest offers to `by` and to a score's `scale`."""
+        return [] if self.panel is None else self.panel.covariates
+
+    def known_past(self, otherwise: History) -> History:
+        """The dated values that array histories are matched against."""
+        return otherwise if self.panel is None else self.panel.history
+
+    def own_band(self) -> tuple[float, ...]:
+        """Two quantiles for a learned method to use as a hint, or none."""
+        if not self.supports(SupportsQuantiles):
+            return ()
+        available = self.available_quantiles or (0.1, 0.9)
+        lower = [q for q in available if q < 0.5 and rounded(1 - q) in available]
+        return (min(lower), rounded(1 - min(lower))) if lower else ()
+
+    def training_panel(self) -> Panel:
+        if self.panel is None:
+            raise UnsupportedCapability(
+                f"This {type(self).__name__} has no train_df. Give it one, or use `calibrate` "
+                "and `predict`, which work on arrays."
+            )
+        return self.panel
+
+    def require(self, capabilities: Sequence[type[Capability]], quantiles: Sequence[float]) -> None:
+        """Raise `UnsupportedCapability` unless all of these can be served."""
+        for capability in capabilities:
+            if capability is not SupportsQuantiles and not self.supports(capability):
+                raise UnsupportedCapability(f"{type(self).__name__} lacks {capability.__name__}.")
+        if (quantiles or SupportsQuantiles in capabilities) and not self.supports(
+            SupportsQuantiles
+        ):
+            raise self._no_quantiles()
+        available = self.available_quantiles
+        if available is not None and not set(quantiles) <= set(available):
+            levels = [
+                rounded(100 - 200 * q) for q in available if q < 0.5 and rounded(1 - q) in available
+            ]
+            raise UnsupportedCapability(
+                f"{self.model_name} serves the quantiles {list(available)} (levels {levels}), not "
+                f"{list(quantiles)}. Choose from those, or train it for the ones you need."
+            )
+
+    def backtest(
+        self,
+        n_windows: int,
+        *,
+        step_size: int = 1,
+        refit: bool | int = False,
+        quantiles: Sequence[float] = (),
+        partial: bool = False,
+    ) -> Any:
+        """Forecast the last windows of `train_df`, each from the data before it.
+
+        Args:
+            n_windows: Windows per series. A short series keeps as many as it has.
+            step_size: Dates between one origin and the next.
+            refit: Fit once (False), at every window (True), or every so many windows.
+            quantiles: Quantile columns to add.
+            partial: Add the newest origins, whose later steps have no actual yet.
+
+        Returns:
+            A long frame of ids, dates, cutoffs, actuals, forecasts and covariates.
+        """
+        panel, wanted = self.training_panel(), self.read_quantiles(quantiles)
+        every = int(refit) if isinstance(refit, bool) else check_count(refit, "refit", least=0)
+        key = check_count(n_windows, "n_windows"), check_count(step_size, "step_size"), every
+        shared = self._backtests.setdefault(key, Backtest(every))
+        origins = Origins.of_backtest(
+            panel, self.horizon, *key[:2], partial=partial or shared.partial
+        )
+        whole = origins.window < n_windows
+        if not (partial or whole.any()) or not len(origins):
+            raise InsufficientCalibrationSamples(
+                f"No series is long enough for a window: the longest has "
+                f"{panel.history.lengths.max()} rows, and one window needs {self.horizon + 1}."
+            )
+        if (
+            shared.prediction is None
+            or partial > shared.partial
+            or set(wanted) - set(shared.quantiles)
+        ):
+            union = tuple(sorted({*wanted, *shared.quantiles}))
+            shared.prediction = self._backtest(origins, union, shared)
+            shared.partial, shared.quantiles = partial or shared.partial, union
+
+        served = ~np.isnan(shared.prediction.points).all(axis=(1, 2))
+        kept = np.flatnonzero(served & (whole | partial))
+        origins, prediction = origins.take(kept), shared.prediction.take(kept)
+        actual = panel.history.window(origins.series, origins.dates + 1, self.horizon)
+        frame = with_arrays(origins.future(panel.covariates), {self.names.target: actual.ravel()})
+        columns = {q: shared.quantiles.index(q) for q in wanted}
+        return self._as_frame(frame, origins, prediction, columns).to_native()
+
+    def forecast(self, df: Any = None, X_df: Any = None, *, quantiles: Sequence[float] = ()) -> Any:
+        """The model's own forecast from the end of `df`, or of `train_df`, as a long frame."""
+        return self.forecast_panel(df, X_df, quantiles)[1]
+
+    def forecast_panel(self, df: Any, X_df: Any, quantiles: Sequence[float]) -> tuple[Panel, Any]:
+        """Like `forecast`, with the checked history that it started from."""
+        wanted, training = self.read_quantiles(quantiles), self.panel
+        if df is None:
+            panel = self.training_panel()
+        else:
+            panel = Panel.read(df, "df", self.names, self.freq, training.grid if training else None)
+            require_columns(panel.frame, "df", self._past_inputs())
+        static = training.static_covariates if training else []
+        future = panel.future(self.horizon, X_df, self._future_inputs(), static)
+        origins = Origins.at_end(panel, self.horizon, future)
+        prediction = self._forecast(origins, wanted)
+        columns = {q: position for position, q in enumerate(wanted)}
+        return panel, self._as_frame(future, origins, prediction, columns).to_native()
+
+    def forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
+        """The checked output of `predict` and `predict_quantiles`."""
+        matrix = self.read_history(history)
+        return self._call(matrix, self.read_quantiles(quantiles))
+
+    def forecast_held_out(
+        self, histories: Sequence[Array], quantiles: Sequence[float]
+    ) -> list[Prediction]:
+        """Forecasts from several histories, by a model that has not seen what follows them."""
+        return [self.forecast_array(h, quantiles) for h in progress(histories, len(histories))]
+
+    def read_history(self, history: ArrayLike) -> Array:
+        matrix = read_floats(history, "history")
+        check_shape(matrix, "history", series=len(self.panel or ()), time=None)
+        return matrix
+
+    def read_quantiles(self, quantiles: Sequence[float]) -> tuple[float, ...]:
+        wanted = tuple(rounded(check_between(q, "A quantile", 0, 1)) for q in quantiles)
+        if wanted:
+            self.require((), wanted)
+        return wanted
+
+    def _has_quantiles(self) -> bool:
+        return type(self).predict_quantiles is not ForecasterAdapter.predict_quantiles
+
+    def _no_quantiles(self) -> UnsupportedCapability:
+        return UnsupportedCapability(
+            f"{type(self).__name__} for {self.model_name!r} lacks SupportsQuantiles. "
+            f"{self.QUANTILE_ADVICE}, or use SplitConformal or AutoConformal, which need none."
+        )
+
+    def _past_inputs(self) -> list[str]:
+        """The covariates that the model reads from a history."""
+        return []
+
+    def _future_inputs(self) -> list[str]:
+        """The covariates that the model reads from `X_df`."""
+        return []
+
+    def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
+        """Forecast with the user's model as it stands."""
+        return self._call_by_length(origins, quantiles, None)
+
+    def _backtest(
+        self, origins: Origins, quantiles: Sequence[float], shared: Backtest
+    ) -> Prediction:
+        """Forecast with a model that has seen nothing after each origin."""
+        earlier = shared.prediction
+        same_origins = earlier is not None and len(earlier.points) == len(origins)
+        return self._call_by_length(origins, quantiles, earlier if same_origins else None)
+
+    def _call_by_length(
+        self, origins: Origins, quantiles: Sequence[float], earlier: Prediction | None
+    ) -> Prediction:
+        # A call holds one window's series of equal length, so the model never sees padding.
+        result = Prediction.blank(len(origins), self.horizon, 1, len(quantiles))
+        calls = list(split_by(origins.window * (origins.length.max() + 1) + origins.length))
+        for _, rows in progress(calls, len(calls)):
+            batch = origins.take(rows)
+            history = origins.panel.history
+            matrix = history.window(batch.series, history.first[batch.series], batch.length[0])
+            points = earlier.points[rows] if earlier else None
+            result.put(rows, self._call(matrix, quantiles, points))
+        return result
+
+    def _call(
+        self, matrix: Array, quantiles: Sequence[float], points: Array | None = None
+    ) -> Prediction:
+        # Copies both ways: a model may edit its input or reuse its output buffer.
+        if points is None:
+            point = read_floats(self.predict(matrix.copy()), "The forecast")
+            check_shape(point, "The forecast", series=len(matrix), step=self.horizon)
+            points = point[..., None].copy()
+        if not quantiles:
+            return Prediction(points, points[..., :0])
+        name = "The quantile forecast"
+        values = read_floats(self.predict_quantiles(matrix.copy(), list(quantiles)), name)
+        check_shape(values, name, series=len(matrix), quantile=len(quantiles), step=self.horizon)
+        return Prediction(points, values.swapaxes(1, 2).copy())
+
+    def _as_frame(
+        self, frame: Frame, origins: Origins, prediction: Prediction, quantiles: dict[float, int]
+    ) -> Frame:
+        names, model = self.names, self.model_name
+        last_seen = origins.panel.history.offsets[origins.series] + origins.length - 1
+        cutoffs = take_rows(
+            origins.panel.frame.select(names.time), np.repeat(last_seen, self.horizon)
+        )
+        outputs = {model: prediction.point}
+        for probability, position in quantiles.items():
+            outputs[model_quantile_column(model, probability)] = prediction.quantiles[..., position]
+        if (spread := prediction.spread) is not None:
+            outputs[f"{model}-{SPREAD}"] = spread
+        if model in frame.columns:
+            raise InvalidInput(f"The model and a column are both named {model!r}. Rename one.")
+        frame = frame.with_columns(cutoffs[names.time].alias(names.cutoff))
+        frame = with_arrays(frame, {name: values.flatten() for name, values in outputs.items()})
+        keys = [names.id, names.time, names.cutoff, names.target]
+        leading = [name for name in (*keys, *outputs) if name in frame.columns]
+        return frame.select(*leading, *(name for name in frame.columns if name not in leading))

@@ -1,0 +1,47 @@
+"""Plain functions as a forecaster."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from conformalforecast.adapters.base import ForecasterAdapter
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.errors import InvalidInput
+
+
+class CallableAdapter(ForecasterAdapter):
+    """A forecaster made of one or two functions.
+
+    In a backtest of a ragged panel, each call gets the series whose histories are equally long.
+
+    Args:
+        predict_fn: Maps a (series, time) history to (series, step) forecasts.
+        quantile_fn: Maps a history and a list of probabilities to (series, quantile, step).
+        **options: `horizon`, `train_df`, `freq` and names, as for `ForecasterAdapter`.
+    """
+
+    QUANTILE_ADVICE = "Give it a quantile_fn"
+
+    def __init__(
+        self,
+        predict_fn: Callable[[Array], Array],
+        *,
+        quantile_fn: Callable[[Array, Sequence[float]], Array] | None = None,
+        **options: Any,
+    ) -> None:
+        if not callable(predict_fn):
+            raise InvalidInput(f"predict_fn must be a function; got {predict_fn!r}.")
+        super().__init__(**options)
+        self.predict_fn, self.quantile_fn = predict_fn, quantile_fn
+
+    def predict(self, history: Array) -> Array:
+        return self.predict_fn(np.array(history))
+
+    def predict_quantiles(self, history: Array, quantiles: Sequence[float]) -> Array:
+        if self.quantile_fn is None:
+            raise self._no_quantiles()
+        return self.quantile_fn(np.array(history), quantiles)
+
+    def _has_quantiles(self) -> bool:
+        return self.quantile_fn is not None

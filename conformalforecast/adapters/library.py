@@ -1,0 +1,96 @@
+"""What the adapters of the three Nixtla libraries share: they forecast from long frames."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from conformalforecast.adapters.base import ForecasterAdapter
+from conformalforecast.adapters.origins import Origins, Prediction
+from conformalforecast.core.alignment import locate
+from conformalforecast.core.arrays import Array, ranges
+from conformalforecast.core.errors import InvalidInput
+from conformalforecast.core.forecasts import SPREAD
+from conformalforecast.core.history import History
+from conformalforecast.frames.frequency import pandas_offset
+from conformalforecast.frames.names import choose_model
+
+ENSEMBLE = "ensemble"
+
+
+class LibraryAdapter(ForecasterAdapter):
+    """A forecaster with one model or several, which serves arrays by giving them dates."""
+
+    def __init__(
+        self,
+        *,
+        train_df: Any,
+        model_name: str | Sequence[str] | None,
+        available: Sequence[str],
+        **options: Any,
+    ) -> None:
+        several = not (model_name is None or isinstance(model_name, str))
+        requested: Any = model_name if several and model_name else [model_name or None]
+        self.members = [choose_model(name, available, "model_name") for name in requested]
+        name = self.members[0] if len(self.members) == 1 else ENSEMBLE
+        if train_df is None:
+            raise InvalidInput(f"{type(self).__name__} needs train_df.")
+        super().__init__(train_df=train_df, model_name=name, **options)
+        self._check_anchor()
+
+    @abstractmethod
+    def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction: ...
+
+    def available_columns(self) -> list[str]:
+        return super().available_columns() + [SPREAD] * (len(self.members) > 1)
+
+    def predict(self, history: ArrayLike) -> Array:
+        return self.forecast_array(history).point
+
+    def predict_quantiles(self, history: ArrayLike, quantiles: Sequence[float]) -> Array:
+        return self.forecast_array(history, quantiles).quantiles.swapaxes(1, 2)
+
+    def forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
+        wanted = self.read_quantiles(quantiles)
+        return self._forecast(self._dated(history), wanted)
+
+    def _dated(self, history: ArrayLike) -> Origins:
+        """The ends of array histories, with the dates and covariates of the rows they match."""
+        training, matrix = self.training_panel(), self.read_history(history)
+        missing = np.isnan(matrix)
+        if (bad := missing[:, -1] | (missing[:, 1:] > missing[:, :-1]).any(axis=1)).any():
+            raise InvalidInput(
+                f"The history of series {training.keys.ids.name(int(bad.argmax()))} has NaN after "
+                "its start. NaN may only pad a short series on the left."
+            )
+        known, last = training.history, locate(training.history, matrix)
+        given = History.from_matrix(matrix, last)
+        ahead = self._future_inputs()
+        varying = set(self._past_inputs()) - set(training.static_covariates)
+        reach = last + (self.horizon if ahead else 0)
+        if (varying or ahead) and ((reach > known.last) | (given.first < known.first)).any():
+            raise InvalidInput(
+                f"The model needs {sorted({*varying, *ahead})} on dates that train_df does not "
+                "hold. Use forecast(df=..., X_df=...), which takes covariates."
+            )
+        series = np.repeat(np.arange(len(training)), self.horizon)
+        position = ranges(last - known.first + 1, np.full(len(training), self.horizon))
+        future = training.rows_at(series, position, training.covariates)
+        return Origins.at_end(training.with_values(given), self.horizon, future)
+
+    def _check_anchor(self) -> None:
+        """Refuse a frequency such as month ends for month starts: the libraries would move dates."""
+        panel = self.training_panel()
+        if panel.grid.unit == "integer" or not panel.frame.implementation.is_pandas():
+            return
+        offset = pandas_offset(self.freq)
+        for start in panel.starts.unique():
+            if not offset.is_on_offset(start):
+                series = panel.keys.ids.name(int((panel.starts == start).argmax()))
+                raise InvalidInput(
+                    f"freq={self.freq!r} does not fit series {series}, which has a row at {start}."
+                )

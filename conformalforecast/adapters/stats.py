@@ -1,0 +1,284 @@
+"""statsforecast: one model for each series."""
+
+from __future__ import annotations
+
+import copy
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformalforecast.adapters.base import Backtest
+from conformalforecast.adapters.library import LibraryAdapter
+from conformalforecast.adapters.origins import Origins, Prediction, progress
+from conformalforecast.core.arrays import Array, run_starts
+from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
+from conformalforecast.frames.columns import Frame, is_numeric, numbers
+from conformalforecast.frames.names import rounded
+
+# No level means the median, so it is the middle of a very narrow band.
+_MEDIAN_LEVEL = 0.001
+# Fitted models are kept for later backtests of the same windows, up to this many series.
+_MAX_KEPT_FITS = 10_000
+
+
+class StatsForecastAdapter(LibraryAdapter):
+    """A `StatsForecast` object, fitted or not. It is left exactly as it is.
+
+    Args:
+        sf: The object whose models, `fallback_model` and `n_jobs` are used.
+        train_df: A long frame. Further numeric columns are exogenous, as in statsforecast.
+        horizon: The number of steps in a forecast.
+        freq: Defaults to `sf.freq`.
+        model_name: A model's alias, or a list of them for their mean. Optional with one model.
+        **columns: `id_col`, `time_col` and `target_col`.
+    """
+
+    QUANTILE_ADVICE = "Choose a model with intervals of its own"
+
+    def __init__(
+        self,
+        sf: Any,
+        train_df: Any,
+        *,
+        horizon: int,
+        freq: Any = None,
+        model_name: str | Sequence[str] | None = None,
+        **columns: str,
+    ) -> None:
+        if not hasattr(sf, "fallback_model"):
+            raise InvalidInput(f"sf must be a StatsForecast object; got {type(sf).__name__}.")
+        by_alias = {repr(model): model for model in sf.models}
+        super().__init__(
+            train_df=train_df,
+            horizon=horizon,
+            freq=sf.freq if freq is None else freq,
+            model_name=model_name,
+            available=list(by_alias),
+            **columns,
+        )
+        self._models = [copy.deepcopy(by_alias[name]) for name in self.members]
+        self._fallback = copy.deepcopy(sf.fallback_model)
+        self._workers = (os.cpu_count() or 1) if sf.n_jobs in (-1, None) else sf.n_jobs
+
+    def own_band(self) -> tuple[float, ...]:
+        # A naive model's band says nothing that its history does not, and costs a call an origin.
+        return () if all(map(_repeated_cycle, self._models)) else super().own_band()
+
+    def _has_quantiles(self) -> bool:
+        return all(map(_has_intervals, self._models))
+
+    def _past_inputs(self) -> list[str]:
+        parts = [getattr(model, "trend_forecaster", model) for model in self._models]
+        if not any(getattr(model, "uses_exog", False) for model in (*parts, self._fallback)):
+            return []
+        return [name for name in self.covariates if is_numeric(self.training_panel().frame[name])]
+
+    def _future_inputs(self) -> list[str]:
+        return self._past_inputs()
+
+    def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
+        return self._run(origins, quantiles, None)
+
+    def _backtest(
+        self, origins: Origins, quantiles: Sequence[float], shared: Backtest
+    ) -> Prediction:
+        return self._run(origins, quantiles, shared)
+
+    def _run(
+        self, origins: Origins, quantiles: Sequence[float], shared: Backtest | None
+    ) -> Prediction:
+        members = [
+            self._run_member(i, origins, quantiles, shared) for i in range(len(self._models))
+        ]
+        values = np.stack(members, axis=-1)
+        return Prediction(values[:, :, 0], values[:, :, 1:].mean(axis=-1))
+
+    def _run_member(
+        self, member: int, origins: Origins, quantiles: Sequence[float], shared: Backtest | None
+    ) -> Array:
+        """(origin, step, output): the point, then each quantile."""
+        model, history = self._models[member], origins.panel.history
+        if (cycle := _repeated_cycle(model)) and not quantiles:
+            last_cycle = history.window(origins.series, origins.dates - cycle + 1, cycle)
+            return last_cycle[:, np.arange(self.horizon) % cycle, None]
+
+        runner = _Runner(
+            model, self._fallback, self.horizon, tuple(quantiles), shared.refit if shared else None
+        )
+        keeps_fits = shared is not None and not shared.refit and len(history) <= _MAX_KEPT_FITS
+        fits = shared.fits if shared and keeps_fits else {}
+        starts = run_starts(origins.series)
+        jobs = self._jobs(
+            origins, starts, [fits.get((member, s), {}) for s in origins.series[starts]]
+        )
+        values = np.empty((len(origins), self.horizon, 1 + len(quantiles)))
+        with ExitStack() as stack:
+            results = map(runner, jobs)
+            if self._workers > 1 and len(starts) > 1:
+                from concurrent.futures import ProcessPoolExecutor
+
+                pool = stack.enter_context(
+                    ProcessPoolExecutor(self._workers, initializer=_one_thread)
+                )
+                results = pool.map(runner, jobs, chunksize=1 + len(starts) // (20 * self._workers))  # type: ignore[assignment]
+            failure = None
+            for start, result in zip(starts, progress(results, len(starts)), strict=True):
+                values[start : start + len(result.values)] = result.values
+                failure = result.failure or failure
+                if keeps_fits:
+                    fits[member, origins.series[start]] = result.fits
+        if failure and np.isnan(values).all():
+            raise failure
+        return values
+
+    def _jobs(self, origins: Origins, starts: Array, fits: list[dict[int, Any]]) -> Iterable[_Job]:
+        panel, exogenous = origins.panel, self._past_inputs()
+        past = _matrix(panel.frame, exogenous)
+        ahead = _matrix(origins.future(exogenous), exogenous) if exogenous else None
+        for start, stop, known in zip(starts, [*starts[1:], len(origins)], fits, strict=True):
+            series = origins.series[start]
+            rows = slice(*panel.history.offsets[series : series + 2])
+            yield _Job(
+                name=panel.keys.ids.name(series),
+                y=panel.history.values[rows].copy(),
+                X=None if past is None else past[rows],
+                X_future=None
+                if ahead is None
+                else ahead[start * self.horizon : stop * self.horizon],
+                lengths=origins.length[start:stop].tolist(),
+                is_short=bool(origins.window[start] > 0),
+                fits=known,
+            )
+
+
+@dataclass
+class _Job:
+    """All the origins of one series."""
+
+    name: str
+    y: Array
+    X: Array | None
+    X_future: Array | None
+    lengths: list[int]
+    is_short: bool
+    fits: dict[int, Any]
+
+
+@dataclass
+class _Result:
+    values: Array
+    fits: dict[int, Any]
+    failure: Exception | None = None
+
+
+@dataclass
+class _Runner:
+    """Calls a model directly: `sf.cross_validation` refuses short series and alters its object."""
+
+    model: Any
+    fallback: Any
+    horizon: int
+    quantiles: tuple[float, ...]
+    refit: int | None
+    """Windows between fits in a backtest, 0 for one fit. None for a plain forecast."""
+
+    def __call__(self, job: _Job) -> _Result:
+        shape = len(job.lengths), self.horizon, 1 + len(self.quantiles)
+        result = _Result(np.full(shape, np.nan), job.fits)
+        levels = sorted({_level(probability) for probability in self.quantiles})
+        fitted, fitted_at = None, None
+        with warnings.catch_warnings():
+            if self.refit is not None:
+                warnings.simplefilter("ignore")
+            for window, length in enumerate(job.lengths):
+                steps = slice(window * self.horizon, (window + 1) * self.horizon)
+                data = {"y": job.y[:length], "X": None if job.X is None else job.X[:length]}
+                ahead = {
+                    "h": self.horizon,
+                    "X_future": None if job.X_future is None else job.X_future[steps],
+                }
+                request = {**data, **ahead, **({"level": levels} if levels else {})}
+                try:
+                    if self.refit in (None, 1) or not self._carries_forward():
+                        output = self._with_fallback("forecast", request)
+                    else:
+                        if fitted_at is None or self._is_due(job, fitted_at, window):
+                            if window not in job.fits:
+                                job.fits[window] = self._with_fallback("fit", data)
+                            fitted, fitted_at = job.fits[window], window
+                        output = getattr(fitted, "forward", fitted.forecast)(**request)  # type: ignore[union-attr]
+                except Exception as error:
+                    failure = InvalidInput(
+                        f"{self.model!r} failed on series {job.name} with {length} values: "
+                        f"{error!r}. A `fallback_model` on the StatsForecast object would step in."
+                    )
+                    # A backtest's first windows may just be too short for the model.
+                    if self.refit is None or not np.isnan(result.values).all():
+                        raise failure from error
+                    result.failure, fitted_at = failure, None
+                else:
+                    result.values[window] = self._read(output)
+        return result
+
+    def _carries_forward(self) -> bool:
+        return hasattr(self.model, "forward")
+
+    def _is_due(self, job: _Job, fitted_at: int, window: int) -> bool:
+        # A series too short for all windows starts from a handful of values, and outgrows that fit.
+        outgrown = job.is_short and job.lengths[window] >= 2 * job.lengths[fitted_at]
+        return outgrown or bool(self.refit and window - fitted_at >= self.refit)
+
+    def _with_fallback(self, method: str, arguments: dict[str, Any]) -> Any:
+        try:
+            return getattr(self.model.new(), method)(**arguments)
+        except Exception:
+            if self.fallback is None:
+                raise
+            return getattr(self.fallback.new(), method)(**arguments)
+
+    def _read(self, output: dict[str, Any]) -> Array:
+        columns = [output["mean"]]
+        for probability in self.quantiles:
+            low, high = (output.get(f"{side}-{_level(probability)}") for side in ("lo", "hi"))
+            if low is None or high is None:
+                raise UnsupportedCapability(f"{self.model!r} returned no intervals.")
+            columns.append(
+                low if probability < 0.5 else high if probability > 0.5 else (low + high) / 2
+            )
+        return np.array(columns).T
+
+
+def _level(probability: float) -> float:
+    return rounded(abs(200 * probability - 100)) or _MEDIAN_LEVEL
+
+
+def _repeated_cycle(model: Any) -> int:
+    """The length of the cycle that a naive model repeats, or 0 for any other model."""
+    from statsforecast.models import Naive, SeasonalNaive
+
+    return model.season_length if type(model) is SeasonalNaive else int(type(model) is Naive)
+
+
+def _has_intervals(model: Any) -> bool:
+    from statsforecast.models import MFLES, AutoMFLES, SklearnModel
+
+    if getattr(model, "prediction_intervals", None) is not None:
+        return True
+    model = getattr(model, "trend_forecaster", model)
+    unflagged = isinstance(model, (MFLES, AutoMFLES, SklearnModel))
+    return not (unflagged or getattr(model, "only_conformal_intervals", False))
+
+
+def _matrix(frame: Frame, columns: list[str]) -> Array | None:
+    return np.column_stack([numbers(frame[name]) for name in columns]) if columns else None
+
+
+def _one_thread() -> None:
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)
