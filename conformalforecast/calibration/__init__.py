@@ -1,0 +1,1 @@
+"""Methods, the calibrator that they return, its record of issued intervals, and saving."""

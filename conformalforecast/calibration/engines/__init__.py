@@ -1,0 +1,1 @@
+"""Engines: the fitted state of a method, and the maths that turns it into thresholds."""
