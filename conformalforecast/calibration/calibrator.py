@@ -151,7 +151,7 @@ class Calibrator(Saved):
         panel, raw = forecaster.forecast_panel(
             df, X_df, reading.wanted_quantiles(layout, forecaster)
         )
-        rows = self._read(layout, raw, "The forecast")
+        rows = self.read_forecasts(layout, raw, "The forecast")
         codes, _ = layout.keys.ids.encode(panel.keys.ids.values, layout.keys.names.id)
         shown = rows.frame.select(layout.keys.names.id, layout.keys.names.time, layout.model)
         return self._conformalize(
@@ -170,7 +170,7 @@ class Calibrator(Saved):
             quantiles: As for `forecast`.
         """
         layout = self.layout.copy()
-        rows = self._read(layout, forecast_df, "forecast_df")
+        rows = self.read_forecasts(layout, forecast_df, "forecast_df")
         history_rows, known = reading.read_history(layout, history)
         return self._conformalize(layout, rows, rows.frame, history_rows, known, quantiles)
 
@@ -226,6 +226,13 @@ class Calibrator(Saved):
             )
         return self.forecaster
 
+    def interval_tables(self, forecasts: Forecasts, bounds: Array) -> dict[str, Array]:
+        """The (row, step) tables that a frame of intervals gains, by column name."""
+        totals = {names.total_column(self.layout.model): forecasts.point}
+        return (totals if self.method.cumulative else {}) | self.layout.output_columns(
+            self.method.levels, bounds
+        )
+
     def _dated_layout(self, layout: Layout) -> Layout:
         if layout.keys.grid is None:
             raise UnsupportedOperation(
@@ -234,7 +241,7 @@ class Calibrator(Saved):
             )
         return layout
 
-    def _read(self, layout: Layout, native: Any, name: str) -> Rows:
+    def read_forecasts(self, layout: Layout, native: Any, name: str) -> Rows:
         return self._dated_layout(layout).keys.read(native, name, [], cutoffs=True)
 
     def _from_now(self, forecasts: Forecasts) -> Forecasts:
@@ -286,12 +293,7 @@ class Calibrator(Saved):
             )
         issued = self._issue(layout, forecasts, visible)
 
-        tables = (
-            {names.total_column(layout.model): issued.forecasts.point}
-            if self.method.cumulative
-            else {}
-        )
-        tables |= layout.output_columns(self.method.levels, issued.bounds)
+        tables = self.interval_tables(issued.forecasts, issued.bounds)
         if len(probabilities):
             values = pipeline.engine.quantiles(issued.forecasts, probabilities)
             needed = scores_needed(min(probabilities[0], 1 - probabilities[-1]))

@@ -11,7 +11,7 @@ from conformalforecast.calibration.pipeline import Pipeline
 from conformalforecast.calibration.tally import binomial_p_value, recent_counts
 from conformalforecast.core.arrays import Array, grown, ratio
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.frames.columns import new_frame
+from conformalforecast.frames.columns import from_pandas
 from conformalforecast.frames.layout import Layout
 
 
@@ -40,7 +40,7 @@ def coverage(levels: Sequence[float], layout: Layout, pipeline: Pipeline, by: st
         keys, counts = {"step": pipeline.engine.scorer.delays(pipeline.horizon)}, counts.sum(axis=0)
     else:
         raise InvalidInput(f"by must be None, 'series' or 'step'; got {by!r}.")
-    return new_frame(_table(levels, keys, counts), layout.backend).to_native()
+    return _frame(_table(levels, keys, counts), layout)
 
 
 def drifted(levels: Sequence[float], layout: Layout, pipeline: Pipeline, p_value: float) -> Any:
@@ -59,7 +59,7 @@ def drifted(levels: Sequence[float], layout: Layout, pipeline: Pipeline, p_value
     rows = rows[np.argsort(chance[rows], kind="stable")]
     table = {name: np.stack([t[name] for t in tables])[clearest[rows], rows] for name in tables[0]}
     table |= {"period": np.array(list(periods))[clearest[rows]], "p_value": chance[rows]}
-    return new_frame(table, layout.backend).to_native()
+    return _frame(table, layout)
 
 
 def _table(levels: Sequence[float], keys: dict[str, Array], counts: Array) -> dict[str, Array]:
@@ -72,3 +72,9 @@ def _table(levels: Sequence[float], keys: dict[str, Array], counts: Array) -> di
         "misses": misses.astype(np.int64),
         "coverage": 1 - ratio(misses, judged),
     }
+
+
+def _frame(table: dict[str, Array], layout: Layout) -> Any:
+    import pandas as pd
+
+    return from_pandas(pd.DataFrame(table), layout.backend)

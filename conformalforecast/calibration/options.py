@@ -171,7 +171,7 @@ class Options(Saved):
                 f"Give alpha or level, not both; got {self.alpha!r} and {self.level!r}."
             )
         if self.alpha is not None:
-            is_percent = isinstance(self.alpha, Real) and 1 < float(self.alpha) < 100
+            is_percent = isinstance(self.alpha, (int, float)) and 1 < self.alpha < 100
             hint = f" Did you mean level={self.alpha}?" if is_percent else ""
             check_between(self.alpha, "alpha", 0, 1, f" It is the miss rate: 0.1 for 90%.{hint}")
         if self.level is not None:
@@ -180,7 +180,7 @@ class Options(Saved):
             levels = self.level if isinstance(self.level, tuple) else (self.level,)
             check_count(len(levels), "The number of levels", most=MAX_LEVELS)
             for level in levels:
-                is_fraction = isinstance(level, Real) and 0 < level < 1
+                is_fraction = isinstance(level, float) and 0 < level < 1
                 hint = f" Did you mean level={100 * level:g}?" if is_fraction else ""
                 check_between(level, "level", 1, 100, f" It is the coverage in percent.{hint}")
         elif self.alpha is None and None in (self.alpha_lo, self.alpha_hi):

@@ -66,7 +66,9 @@ class Pipeline(Saved):
             tiers = tiers[:1]
         scaled = any(tier.scale is not None for tier in tiers)
         if scaled or options.IS_ONLINE:
-            past = Past(History.from_actuals(backtest), History.empty()).merged(past.actuals)
+            whole_last = options.LEARNS_FROM_PAST and season_length is not None
+            revealed = History.from_actuals(backtest, whole_last=whole_last)
+            past = replace(past, actuals=revealed.merged(past.actuals))
         if options.LEARNS_FROM_PAST:
             past = past.merged(None, History.of_errors(backtest))
         past = past.padded(len(support.counts))
@@ -80,9 +82,6 @@ class Pipeline(Saved):
                 scorer, backtest, per_series=options.pooling == "series"
             )
         engine = fit_engine(Job(scorer, tiers, backtest, past, season_length))
-        if season_length is None:
-            # The next array forecast follows the last actual, and is taken to follow the last error.
-            past = replace(past, errors=past.errors.shifted(backtest.horizon - 1))
 
         counts = np.zeros(
             (0, len(scorer.delays(backtest.horizon)), 1 + len(scorer.alphas)), np.int32

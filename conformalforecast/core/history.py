@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -74,13 +74,20 @@ class History(Saved):
         return cls.scatter(series, dates, values[series, time]).padded(len(values))
 
     @classmethod
-    def from_actuals(cls, forecasts: Forecasts) -> History:
-        """What the actuals of a backtest, sorted by series and origin, reveal of the past."""
+    def from_actuals(cls, forecasts: Forecasts, *, whole_last: bool = True) -> History:
+        """What the actuals of a backtest, sorted by series and origin, reveal of the past.
+
+        Without `whole_last`, a series' last window gives no more steps than the one before. Then
+        the history stays uniform even if the windows are not cuts of one series.
+        """
         assert forecasts.actual is not None
         # A row gives only the dates before the next origin, so that each date is read once.
         steps = np.full(len(forecasts), forecasts.horizon)
         followed = np.flatnonzero(np.diff(forecasts.series) == 0)
         steps[followed] = np.diff(forecasts.origin)[followed].clip(0, forecasts.horizon)
+        if not whole_last:
+            last = np.setdiff1d(followed + 1, followed, assume_unique=True)
+            steps[last] = steps[last - 1]
         rows, step = np.repeat(np.arange(len(steps)), steps), ranges(np.zeros_like(steps), steps)
         dates = forecasts.origin[rows] + step + 1
         return cls.scatter(forecasts.series[rows], dates, forecasts.actual[rows, step])
@@ -104,9 +111,6 @@ class History(Saved):
     def positions(self, series: Array, dates: Array) -> Array:
         """Where in `values` these stored dates are."""
         return (self.offsets[:-1] - self.first)[series] + dates
-
-    def shifted(self, dates: int) -> History:
-        return replace(self, first=np.where(self.first == NEVER, NEVER, self.first + dates))
 
     def recoded(self, codes: Array) -> History:
         """With series i renumbered as `codes[i]`."""

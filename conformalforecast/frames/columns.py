@@ -100,9 +100,10 @@ def with_arrays(frame: Frame, arrays: Mapping[str, Array]) -> Frame:
     )
 
 
-def new_frame(arrays: Mapping[str, Array], backend: str) -> Frame:
-    listed = {
-        name: values.tolist() if values.dtype.kind in "OU" else values
-        for name, values in arrays.items()
-    }
-    return nw.from_dict(listed, backend=nw.Implementation.from_string(backend))  # type: ignore[arg-type]
+def from_pandas(table: Any, backend: str) -> Any:
+    """A small pandas table of results, as the kind of frame that the user gave."""
+    if backend == "pandas":
+        return table
+    # Through lists, which keep time zones and need no Arrow.
+    columns = {name: table[name].tolist() for name in table.columns}
+    return nw.from_dict(columns, backend=nw.Implementation.from_string(backend)).to_native()  # type: ignore[arg-type]

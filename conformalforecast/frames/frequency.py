@@ -98,6 +98,8 @@ def _inferred(times: Any, earlier: Array, later: Array, name: str) -> Grid:
     if not is_dated(times):
         return spaced(Grid("integer"))
     days = _local_days(times)
+    if not len(later):
+        return Grid("microsecond", zoned=days.zoned)
     months, day_of_month = _months(times).count(times, name)
     if ((day_of_month[later] == day_of_month[earlier]) & (months[later] > months[earlier])).all():
         return spaced(_months(times))

@@ -16,7 +16,7 @@ from conformalforecast.frames.frequency import choose_grid
 from conformalforecast.frames.grid import OFF_GRID, Grid
 from conformalforecast.frames.labels import Labels
 from conformalforecast.frames.names import Names
-from conformalforecast.frames.times import Times, is_dated, time_text
+from conformalforecast.frames.times import Times, time_text
 
 # The grid is inferred from this many rows, then every row is checked against it.
 _SAMPLE = 200_000
@@ -168,8 +168,6 @@ def _first_grid(freq: Any, series: Array, times: Times, cutoffs: Times | None) -
         sample = sample[np.lexsort((rank[times.codes[sample]], series[sample]))]
         codes = times.codes[sample]
         paired = (np.diff(series[sample]) == 0) & (np.diff(codes) != 0)
-        if freq is None and not paired.any() and is_dated(times.distinct):
-            raise InvalidInput("No series has two dates to infer the frequency from. Pass `freq`.")
         return choose_grid(freq, times.distinct, codes[:-1][paired], codes[1:][paired], times.name)
 
     no_pairs = np.empty(0, dtype=int)

@@ -10,7 +10,8 @@ from conformalforecast.calibration.engines.rolling import RecentScores
 from conformalforecast.calibration.online import OnlineMethod
 from conformalforecast.core.arrays import check_between, check_count
 
-_SMALLEST_REGRET = 2.0**-20
+# Experts agree at first. Without a floor, their learning rates would start out enormous.
+_SMALLEST_REGRET = 0.03
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +46,6 @@ class AggregatedAdaptiveConformalInference(OnlineMethod):
     def propose(self, state: Arrays, recent: RecentScores) -> Arrays:
         asked, spread = recent.quantile(state["alpha"]), recent.spread()[..., None]
         nominal = recent.quantile(self.scorer.alphas)[..., None]
-        # With the nominal threshold unknown, all is NaN: no interval can be issued yet.
-        asked = np.where(np.isnan(asked), np.inf, asked)
         finite = np.where(np.isfinite(asked), asked, nominal)
         low, high = finite.min(axis=-1, keepdims=True), finite.max(axis=-1, keepdims=True)
         experts = np.clip(

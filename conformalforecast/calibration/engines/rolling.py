@@ -76,7 +76,7 @@ class RecentScores:
     forecasts: Forecasts
 
     def quantile(self, alpha: ArrayLike, rho: float = 1.0) -> Array:
-        """Conformal thresholds, NaN where even the pool has too few scores.
+        """Conformal thresholds: infinite if scores are too few for `alpha`, NaN if for the level.
 
         Args:
             alpha: Miss rates, (level, tail) or (row, step, level, tail), and the latter may have
@@ -99,7 +99,13 @@ class RecentScores:
             return found.reshape(*cells.shape, *trailing)
 
         tiers = [store.tier for store in engine.stores]
-        return fall_through(tiers, engine.scorer, self.forecasts, look_up)
+        found = fall_through(tiers, engine.scorer, self.forecasts, look_up)
+        if not shared and (unknown := np.isnan(found)).any():
+            has_started = ~np.isnan(self.quantile(engine.scorer.alphas, rho))
+            found[unknown & has_started.reshape(*has_started.shape, *[1] * (found.ndim - 4))] = (
+                np.inf
+            )
+        return found
 
     def spread(self) -> Array:
         """The gap between a high and a low recent score: a robust unit for step sizes."""

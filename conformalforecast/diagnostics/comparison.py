@@ -1,0 +1,135 @@
+"""Ranking methods on one backtest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from conformalforecast.adapters.base import ForecasterAdapter
+from conformalforecast.calibration.method import Method
+from conformalforecast.core.arrays import check_between
+from conformalforecast.core.capabilities import SupportsQuantiles
+from conformalforecast.core.errors import InvalidInput
+from conformalforecast.diagnostics.evaluation import evaluate_frame, replay
+from conformalforecast.frames import names
+from conformalforecast.frames.columns import from_pandas, with_arrays
+from conformalforecast.frames.keys import Keys
+
+OWN = "model's own"
+
+
+def compare(
+    methods: Sequence[Method] | Mapping[str, Method],
+    cv_df: Any,
+    model: str | None = None,
+    *,
+    history: Any = None,
+    season_length: int | None = None,
+    holdout: float = 1 / 3,
+    n_windows: int | None = None,
+    freq: Any = None,
+    **columns: str,
+) -> Any:
+    """Rank methods on the later part of one backtest, using only what was known at each cutoff.
+
+    Each method is calibrated on the actuals known at the first holdout cutoff, then replayed.
+    The model's own intervals get a row where it has them.
+
+    Args:
+        methods: A list, or a dict that names them.
+        cv_df: A backtest frame as for `calibrate_frame`, or an adapter to backtest.
+        model: The forecast column.
+        history: Ids, dates and actuals. With it the ranking is by MSIS, else by Winkler score.
+        holdout: The share of the backtest, newest by the calendar, on which methods are scored.
+        n_windows: For an adapter, the windows to backtest. By default 30 + 2 x horizon.
+        **columns: `id_col`, `time_col`, `target_col` and `cutoff_col`.
+
+    Returns:
+        One row for each level and method, the best first.
+    """
+    import pandas as pd
+
+    named = _named(methods)
+    check_between(holdout, "holdout", 0, 1)
+    key_names = names.Names(**{name.removesuffix("_col"): value for name, value in columns.items()})
+    if isinstance(forecaster := cv_df, ForecasterAdapter):
+        cv_df = _backtest(
+            forecaster, list(named.values()), n_windows or 30 + 2 * forecaster.horizon
+        )
+        model, key_names, freq = forecaster.model_name, forecaster.names, forecaster.freq
+        history = forecaster.training_panel().frame.to_native()
+    rows = Keys(key_names).read(cv_df, "cv_df", list(key_names.keys), cutoffs=True, freq=freq)
+    assert rows.origins is not None
+    model = names.find_model(model, rows.frame.columns, key_names)
+    split = np.quantile(rows.origins, 1 - holdout, method="higher")
+    if split == rows.origins.min():
+        raise InvalidInput("cv_df has no cutoff before the holdout. Backtest more windows.")
+    known = np.where(rows.dates <= split, rows.finite(key_names.target), np.nan)
+    earlier = with_arrays(rows.frame, {key_names.target: known})[
+        np.flatnonzero(rows.origins < split)
+    ]
+    later = rows.frame[np.flatnonzero(rows.origins >= split)]
+
+    shared = {f"{name}_col": value for name, value in vars(key_names).items()}
+    shared |= {"history": history, "freq": freq}
+
+    def scores(name: str, frame: Any, levels: Sequence[float], side: str | None = None) -> Any:
+        table = evaluate_frame(
+            frame, model, season_length=season_length, side=side, **shared
+        ).overall
+        return table[table["level"].isin(levels)].assign(method=name)
+
+    tables = []
+    for name, method in named.items():
+        fitted = method.calibrate_frame(earlier.to_native(), model, **shared)
+        tables.append(scores(name, replay(fitted, later.to_native()), method.levels, method.side))
+    if names.interval_columns(later.columns, model):
+        plain = [m for m in named.values() if m.side == "both" and not (m.cumulative or m.joint)]
+        tables.append(scores(OWN, later.to_native(), [level for m in plain for level in m.levels]))
+
+    table = pd.concat([table for table in tables if len(table)])
+    score = "msis" if "msis" in table and table["msis"].notna().all() else "winkler"
+    table = table.sort_values(["level", score], kind="stable", ignore_index=True)
+    table.insert(0, "method", table.pop("method"))
+    table.insert(2, "rank", table.groupby("level").cumcount() + 1)
+    return from_pandas(table, rows.frame.implementation.value)
+
+
+def _named(methods: Sequence[Method] | Mapping[str, Method]) -> dict[str, Method]:
+    listed = list(methods.values() if isinstance(methods, Mapping) else methods)
+    if not listed or not all(isinstance(method, Method) for method in listed):
+        raise InvalidInput(
+            f"methods must hold method objects such as SplitConformal(); got {methods!r}."
+        )
+    if isinstance(methods, Mapping):
+        return dict(methods)
+    classes = [type(method).__name__ for method in listed]
+    return {
+        name if classes.count(name) == 1 else repr(m): m
+        for name, m in zip(classes, listed, strict=True)
+    }
+
+
+def _backtest(forecaster: ForecasterAdapter, methods: list[Method], n_windows: int) -> Any:
+    """One backtest with the quantiles that any method needs, and those of the model's own row."""
+    quantiles = set()
+    for method in methods:
+        method.check_forecaster(forecaster)
+        quantiles.update(method.quantile_levels)
+        if forecaster.supports(SupportsQuantiles):
+            own = {
+                names.rounded(0.5 + sign * level / 200)
+                for level in method.levels
+                for sign in (-1, 1)
+            }
+            quantiles |= own & set(forecaster.available_quantiles or own)
+    frame = nw.from_native(
+        forecaster.backtest(n_windows, quantiles=sorted(quantiles)), eager_only=True
+    )
+    # A learned method must not see covariates that are only known afterwards.
+    needed = {name for m in methods for name in (m.by, *m.numeric_columns(frame.columns))}
+    hindsight = set(forecaster.training_panel().covariates) - set(forecaster.covariates) - needed
+    return frame.drop(list(hindsight)).to_native()

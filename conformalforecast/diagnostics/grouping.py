@@ -1,0 +1,96 @@
+"""The ways to slice a report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.errors import InvalidInput
+from conformalforecast.diagnostics.intervals import Intervals
+from conformalforecast.frames.columns import factorize
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A code for each scored entry, and each group's key columns."""
+
+    codes: Array
+    count: int
+    labels: dict[str, Any]
+
+    def total(self, values: Array) -> Array:
+        if self.count == 1:
+            return values.sum(dtype=float, keepdims=True)
+        return np.bincount(self.codes, values, self.count)
+
+
+def compact(keys: Array) -> tuple[Array, Array]:
+    """Integer keys as codes from 0, and the distinct keys, rising."""
+    import pandas as pd
+
+    lowest = keys.min()
+    if keys.max() - lowest > 4 * len(keys):
+        return pd.factorize(keys, sort=True)
+    shifted = keys - lowest if lowest else keys
+    present = np.bincount(shifted) > 0
+    codes = shifted if present.all() else (np.cumsum(present) - 1)[shifted]
+    return codes, np.flatnonzero(present) + lowest
+
+
+def group_by(intervals: Intervals, by: str | Sequence[str] | None, bins: int) -> Groups:
+    names = [] if by is None else [by] if isinstance(by, str) else list(by)
+    entries = np.arange(len(intervals))[intervals.scored]
+    codes, count, labellers = np.zeros(len(entries), dtype=np.int64), 1, {}
+    for name in names:
+        column, keys, labellers[column] = _key(intervals, name, bins)
+        part, distinct = compact(keys[intervals.scored])
+        codes, distinct = compact(codes * len(distinct) + part) if count > 1 else (part, distinct)
+        count = len(distinct)
+    example = np.empty(count, dtype=np.int64)
+    example[codes] = entries
+    return Groups(codes, count, {column: label(example) for column, label in labellers.items()})
+
+
+def _key(intervals: Intervals, name: str, bins: int) -> tuple[str, Array, Any]:
+    """A column name, an integer for each entry, and a function from entries to their labels."""
+    names, ids = intervals.keys.names, intervals.keys.ids.values
+    if name in ("series", names.id):
+        return names.id, intervals.series, lambda entries: ids[intervals.series[entries]]
+    if name == "step":
+        return name, intervals.step, intervals.step.take
+    if name in ("cutoff", names.cutoff):
+        return (
+            names.cutoff,
+            intervals.origin,
+            lambda entries: intervals.times(entries, origins=True),
+        )
+    if name in ("date", names.time):
+        return names.time, intervals.date, intervals.times
+    if intervals.rows and name in intervals.rows.frame.columns:
+        codes, distinct = factorize(intervals.rows.frame[name])
+        rank = np.append(distinct.argsort().argsort(), len(distinct))[codes]
+        labels = distinct.insert(len(distinct), None) if codes.min() < 0 else distinct
+        return name, rank, lambda entries: labels[codes[entries]]
+    if name in ("width", "forecast"):
+        with np.errstate(invalid="ignore"):
+            values = (
+                intervals.point if name == "forecast" else intervals.upper[0] - intervals.lower[0]
+            )
+        return f"{name}_bin", *_binned(values, intervals.scored, bins)
+    raise InvalidInput(
+        f"by must be 'step', 'series', 'cutoff', 'date', 'width', 'forecast' or a column; got {name!r}."
+    )
+
+
+def _binned(values: Array, scored: Array | slice, bins: int) -> tuple[Array, Any]:
+    """Bins with about equally many entries each."""
+    sample = np.sort(np.nan_to_num(values[scored], nan=np.inf, posinf=np.inf, neginf=-np.inf))
+    lows = np.unique(sample[np.arange(bins) * len(sample) // bins])
+    highs = sample[np.append(np.searchsorted(sample, lows[1:]), len(sample)) - 1]
+    labels = np.array([f"{low:.4g} to {high:.4g}" for low, high in zip(lows, highs, strict=True)])
+    codes = np.searchsorted(lows[1:], values, side="right")
+    return codes, lambda entries: labels[codes[entries]]

@@ -1,0 +1,148 @@
+"""Intervals and their actuals as flat arrays: what every diagnostic starts from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from conformalforecast.core import metrics
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.errors import InvalidInput
+from conformalforecast.core.history import NEVER, History, date_range
+from conformalforecast.frames import names
+from conformalforecast.frames.columns import numbers, read_frame
+from conformalforecast.frames.keys import Keys, Rows
+from conformalforecast.frames.pivot import Pivot
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """One entry for each series, origin and step. `lower` and `upper` have an array a level."""
+
+    model: str
+    keys: Keys
+    levels: list[float]
+    side: str
+    series: Array
+    origin: Array
+    date: Array
+    actual: Array
+    point: Array
+    lower: list[Array]
+    upper: list[Array]
+    history: History | None
+    rows: Rows | None = None
+    """The frame that they came from, if any."""
+    history_rows: Rows | None = None
+
+    @classmethod
+    def read(
+        cls, frame: Any, model: str | None, history: Any, keys: Keys, freq: Any, side: str | None
+    ) -> Intervals:
+        present = read_frame(frame, "frame", [], keys.names.time).columns
+        model = names.find_model(model, present, keys.names)
+        pairs = names.interval_columns(present, model)
+        if not pairs:
+            raise InvalidInput(
+                f"frame has no interval columns such as '{model}-lo-90' and '{model}-hi-90'."
+            )
+        if side not in (None, "both", "lower", "upper"):
+            raise InvalidInput(f"side must be 'both', 'lower' or 'upper'; got {side!r}.")
+        # The history comes first because it shows the frequency best.
+        history_rows, past = (
+            (None, None) if history is None else keys.read_history(history, "history", freq)
+        )
+        rows = keys.read(frame, "frame", [], cutoffs=True, freq=freq)
+        origin = rows.origins
+        if origin is None:
+            origin = date_range(rows.series, rows.dates, len(keys.ids))[0][rows.series] - 1
+        has_actuals, is_total = keys.names.target in present, names.total_column(model) in present
+        actual = (
+            rows.finite(keys.names.target).copy() if has_actuals else np.full(len(rows), np.nan)
+        )
+        if is_total or rows.origins is not None:
+            pivot = Pivot.of(rows, origin)
+            actual = pivot.gather(pivot.spread(actual).cumsum(axis=1)) if is_total else actual
+
+        lower, upper = (
+            [numbers(rows.frame[pair[end]]).copy() for pair in pairs.values()] for end in (0, 1)
+        )
+        centres = [c for c in (names.total_column(model), model, f"{model}-median") if c in present]
+        with np.errstate(invalid="ignore"):
+            point = numbers(rows.frame[centres[0]]).copy() if centres else (lower[0] + upper[0]) / 2
+        side = side or _open_side(lower[0], upper[0])
+        return cls(
+            model, keys, list(pairs), side, rows.series, origin, rows.dates, actual, point, lower,
+            upper, past and past.padded(len(keys.ids)), rows, history_rows,
+        )  # fmt: skip
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    def at_levels(self, levels: list[float]) -> Intervals:
+        if missing := set(levels) - set(self.levels):
+            raise InvalidInput(f"frame has no interval columns for the levels {sorted(missing)}.")
+        kept = [self.levels.index(level) for level in levels]
+        lower, upper = ([bounds[i] for i in kept] for bounds in (self.lower, self.upper))
+        return replace(self, levels=levels, lower=lower, upper=upper)
+
+    @cached_property
+    def step(self) -> Array:
+        return self.date - self.origin
+
+    @cached_property
+    def scored(self) -> Array | slice:
+        """The entries that have an actual and every bound."""
+        absent = np.isnan(self.actual)
+        for bound in (*self.lower, *self.upper):
+            absent |= np.isnan(bound)
+        return np.flatnonzero(~absent) if absent.any() else slice(None)
+
+    def seasonal_scales(self, season_length: int) -> Array | None:
+        """Each series' mean |y(t) - y(t - m)| up to its first origin; NaN if none, or 0."""
+        if self.history is None:
+            return None
+        first, _ = date_range(self.series, self.origin, len(self.history))
+        scale, _ = self.history.mean_change(np.arange(len(first)), first, NEVER, season_length)
+        return np.where(scale > 0, scale, np.nan)
+
+    def losses(self, level: int) -> dict[str, Array]:
+        """For each scored entry: misses by tail, width, Winkler score and pinball loss."""
+        alpha = 1 - self.levels[level] / 100
+        y, low, high = (
+            values[self.scored] for values in (self.actual, self.lower[level], self.upper[level])
+        )
+        below, above = metrics.misses(y, low, high)
+        with np.errstate(invalid="ignore"):
+            if self.side == "both":
+                width, winkler = high - low, metrics.winkler(y, low, high, alpha)
+                # The mean of the two bounds' pinball losses is exactly this.
+                pinball = winkler * (alpha / 4)
+            else:
+                # One bound is measured from the point forecast, and carries all of alpha.
+                sign, bound = (1, high) if self.side == "upper" else (-1, low)
+                width = sign * (bound - self.point[self.scored])
+                winkler = width + np.maximum(sign * (y - bound), 0) / alpha
+                pinball = metrics.pinball(sign * y, sign * bound, 1 - alpha)
+        return {
+            "below": below,
+            "above": above,
+            "width": width,
+            "winkler": winkler,
+            "pinball": pinball,
+        }
+
+    def times(self, entries: Array, *, origins: bool = False) -> Any:
+        """The dates or cutoffs of entries as the user wrote them, or else as numbers."""
+        times = self.rows and (self.rows.cutoffs if origins else self.rows.times)
+        if not times:
+            return (self.origin if origins else self.date)[entries]
+        return times.distinct[times.codes[entries]]
+
+
+def _open_side(lower: Array, upper: Array) -> str:
+    no_lower, no_upper = not np.isfinite(lower).any(), not np.isfinite(upper).any()
+    return "both" if no_lower == no_upper else "upper" if no_lower else "lower"
