@@ -1,0 +1,203 @@
+"""Regressors that hold out some rows to calibrate on."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import is_into_dataframe
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, check_random_state
+
+from conformalforecast.core.arrays import Array, check_between
+from conformalforecast.core.forecasts import Forecasts
+from conformalforecast.core.ranks import conformal_quantile
+from conformalforecast.core.scorer import Scorer
+from conformalforecast.core.scores import AbsoluteResidual, QuantileScore, Score
+from conformalforecast.frames.columns import is_numeric, numbers
+from conformalforecast.tabular.base import ConformalRegressor, fit_copy, predictions
+
+
+class _HoldoutRegressor(ConformalRegressor):
+    """Each row is a one-step forecast, so the forecasting scores apply as they are."""
+
+    SCORE: Score
+    calibration_size: float
+    random_state: Any
+
+    def fit(self, X: Any, y: Any) -> Any:
+        """Split the rows, fit copies of the estimators on one part, and calibrate on the other."""
+        X, target = self._read_training(X, y)
+        share = check_between(self.calibration_size, "calibration_size", 0, 1)
+        held = min(math.ceil(share * len(target)), len(target) - 1)
+        order = check_random_state(self.random_state).permutation(len(target))
+        self.calibration_rows_ = order[:held]
+        self._fit_models(X, target, order[held:])
+        self._scorer = Scorer(self.SCORE, np.array([[self.alpha]]), "both")
+        forecasts = self._forecasts(X, self.calibration_rows_)
+        self._check_forecasts(forecasts)
+        self.scores_ = self._scorer.scores(forecasts, target[self.calibration_rows_, None]).ravel()
+        self.quantile_ = float(conformal_quantile(self.scores_, self.alpha))
+        self._warn_of_shortfall()
+        return self
+
+    def predict_interval(self, X: Any) -> Array:
+        """(n, 2) lower and upper bounds."""
+        forecasts = self._forecasts(self._read_interval_features(X), None)
+        return self._scorer.bounds(forecasts, np.full((1, 1, 1, 1), self.quantile_))[:, 0, 0]
+
+    def _fit_models(self, X: Any, y: Array, rows: Array) -> None:
+        raise NotImplementedError
+
+    def _forecasts(self, X: Any, rows: Array | None) -> Forecasts:
+        raise NotImplementedError
+
+    def _check_forecasts(self, forecasts: Forecasts) -> None:
+        pass
+
+
+def _one_step(point: Array, **fields: Any) -> Forecasts:
+    unused = np.broadcast_to(0, len(point))
+    return Forecasts(unused, unused, point[:, None], **fields)
+
+
+class ConformalizedQuantileRegressor(_HoldoutRegressor):
+    """Two quantile regressors' band, moved out or in until it covers.
+
+    If rows are exchangeable, coverage is at least 1 - alpha (Romano, Patterson and Candès, 2019).
+
+    Args:
+        lower_estimator: Any object with `fit` and `predict`, set to predict a low quantile.
+        upper_estimator: The same, for a high quantile.
+        alpha: The miss rate.
+        calibration_size: The share of rows held out to calibrate on.
+        random_state: The seed of the split.
+
+    Attributes:
+        scores_: max(lower - y, y - upper) of the held-out rows, `calibration_rows_`.
+        quantile_: What is added to both sides. It may be negative.
+    """
+
+    SCORE = QuantileScore()
+
+    def __init__(
+        self,
+        lower_estimator: Any,
+        upper_estimator: Any,
+        alpha: float = 0.1,
+        calibration_size: float = 0.25,
+        random_state: Any = None,
+    ) -> None:
+        self.lower_estimator = lower_estimator
+        self.upper_estimator = upper_estimator
+        self.alpha = alpha
+        self.calibration_size = calibration_size
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> Array:
+        """The band's midpoint."""
+        return self._forecasts(self._read_features(X), None).point[:, 0]
+
+    def _fit_models(self, X: Any, y: Array, rows: Array) -> None:
+        self.lower_estimator_ = fit_copy(self.lower_estimator, X, y, rows)
+        self.upper_estimator_ = fit_copy(self.upper_estimator, X, y, rows)
+
+    def _forecasts(self, X: Any, rows: Array | None) -> Forecasts:
+        low, high = (
+            predictions(m, X, rows) for m in (self.lower_estimator_, self.upper_estimator_)
+        )
+        return _one_step((low + high) / 2, quantiles=np.column_stack([low, high])[:, None])
+
+    def _check_forecasts(self, forecasts: Forecasts) -> None:
+        if np.allclose(*self.SCORE.band(forecasts), rtol=1e-12, atol=0):
+            warnings.warn(
+                "lower_estimator and upper_estimator make identical predictions, so this is just "
+                "split conformal. Give them different quantile losses.",
+                stacklevel=3,
+            )
+
+
+class SplitConformalRegressor(_HoldoutRegressor):
+    """A regressor's prediction plus or minus a conformal quantile of its held-out errors.
+
+    If rows are exchangeable, coverage is at least 1 - alpha (Lei et al., 2018).
+
+    Args:
+        estimator: Any object with `fit` and `predict`.
+        alpha: The miss rate.
+        calibration_size: The share of rows held out to calibrate on.
+        normalize: Scale each interval by a difficulty that small boosted trees learn from errors on
+            a quarter of the training rows, which the estimator then does not see.
+        random_state: The seed of the split.
+
+    Attributes:
+        scores_: The (scaled) absolute errors of the held-out rows, `calibration_rows_`.
+        quantile_: The (scaled) half-width.
+    """
+
+    SCORE = AbsoluteResidual()
+
+    def __init__(
+        self,
+        estimator: Any,
+        alpha: float = 0.1,
+        calibration_size: float = 0.25,
+        normalize: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.alpha = alpha
+        self.calibration_size = calibration_size
+        self.normalize = normalize
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> Array:
+        """The estimator's own prediction."""
+        X = self._read_features(X)
+        return predictions(self.estimator_, X)
+
+    def _fit_models(self, X: Any, y: Array, rows: Array) -> None:
+        # Errors on an estimator's own training rows run small, and say little about new rows.
+        spare, rows = np.split(rows, [len(rows) // 4 if self.normalize else 0])
+        self.estimator_, self.difficulty_ = fit_copy(self.estimator, X, y, rows), None
+        if len(spare):
+            point = predictions(self.estimator_, X, spare)
+            errors = np.abs(y[spare] - point)
+            self._typical_error = errors.mean() or 1.0
+            trees = HistGradientBoostingRegressor(
+                loss="gamma",
+                max_iter=30,
+                max_depth=3,
+                max_bins=32,
+                early_stopping=False,
+                random_state=0,
+            )
+            self.difficulty_ = trees.fit(
+                self._hints(X, spare, point), errors / self._typical_error + 0.05
+            )
+
+    def _forecasts(self, X: Any, rows: Array | None) -> Forecasts:
+        point = predictions(self.estimator_, X, rows)
+        if self.difficulty_ is None:
+            return _one_step(point)
+        unit = self.difficulty_.predict(self._hints(X, rows, point)) * self._typical_error
+        return _one_step(point, unit=unit[:, None, None, None])
+
+    def _hints(self, X: Any, rows: Array | None, point: Array) -> Array:
+        """The prediction, and the features as the final estimator sees them if they are numbers."""
+        features = X if rows is None else _safe_indexing(X, rows)
+        if isinstance(self.estimator_, Pipeline) and len(self.estimator_) > 1:
+            features = self.estimator_[:-1].transform(features)
+        if is_into_dataframe(features):
+            columns = nw.from_native(features, eager_only=True).iter_columns()
+            return np.column_stack([point, *map(numbers, filter(is_numeric, columns))])
+        table = np.asarray(features)
+        return (
+            np.column_stack([point, table])
+            if table.ndim == 2 and table.dtype.kind in "biuf"
+            else point[:, None]
+        )
