@@ -2,6 +2,14 @@
 
 from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.adapters.function import CallableAdapter
+from conformalforecast.adapters.ml import MLForecastAdapter
+from conformalforecast.adapters.neural import NeuralForecastAdapter
 from conformalforecast.adapters.stats import StatsForecastAdapter
 
-__all__ = ["CallableAdapter", "ForecasterAdapter", "StatsForecastAdapter"]
+__all__ = [
+    "CallableAdapter",
+    "ForecasterAdapter",
+    "MLForecastAdapter",
+    "NeuralForecastAdapter",
+    "StatsForecastAdapter",
+]

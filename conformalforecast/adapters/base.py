@@ -38,6 +38,7 @@ class Backtest:
 
     refit: int
     """Windows between fits, or 0 for one fit."""
+    step_size: int
     partial: bool = False
     quantiles: tuple[float, ...] = ()
     prediction: Prediction | None = None
@@ -74,9 +75,7 @@ class ForecasterAdapter(ABC):
         self.horizon = check_count(horizon, "horizon", most=MAX_HORIZON)
         self.freq, self.model_name = freq, model_name
         self.names = Names(id_col, time_col, target_col)
-        self.panel = (
-            None if train_df is None else Panel.read(train_df, "train_df", self.names, freq)
-        )
+        self.panel = None if train_df is None else self._read_panel(train_df, "train_df", None)
         self._backtests: dict[tuple[int, int, int], Backtest] = {}
 
     @abstractmethod
@@ -104,11 +103,11 @@ class ForecasterAdapter(ABC):
     @property
     def covariates(self) -> list[str]:
         """The columns of `train_df` whose future values the user is taken to know."""
-        return [] if self.panel is None else self.panel.covariates
+        return self._carried_columns()
 
     def available_columns(self) -> list[str]:
         """What a backtest offers to `by` and to a score's `scale`."""
-        return [] if self.panel is None else self.panel.covariates
+        return self._carried_columns()
 
     def known_past(self, otherwise: History) -> History:
         """The dated values that array histories are matched against."""
@@ -173,7 +172,7 @@ class ForecasterAdapter(ABC):
         panel, wanted = self.training_panel(), self.read_quantiles(quantiles)
         every = int(refit) if isinstance(refit, bool) else check_count(refit, "refit", least=0)
         key = check_count(n_windows, "n_windows"), check_count(step_size, "step_size"), every
-        shared = self._backtests.setdefault(key, Backtest(every))
+        shared = self._backtests.setdefault(key, Backtest(every, step_size))
         origins = Origins.of_backtest(
             panel, self.horizon, *key[:2], partial=partial or shared.partial
         )
@@ -194,9 +193,14 @@ class ForecasterAdapter(ABC):
 
         served = ~np.isnan(shared.prediction.points).all(axis=(1, 2))
         kept = np.flatnonzero(served & (whole | partial))
+        if not len(kept):
+            raise InsufficientCalibrationSamples(
+                f"{self.model_name} gave no forecast for any window. The series may be too short "
+                f"for it: the longest has {panel.history.lengths.max()} rows."
+            )
         origins, prediction = origins.take(kept), shared.prediction.take(kept)
-        actual = panel.history.window(origins.series, origins.dates + 1, self.horizon)
-        frame = with_arrays(origins.future(panel.covariates), {self.names.target: actual.ravel()})
+        actual = {self.names.target: self._actuals(origins).ravel()}
+        frame = with_arrays(origins.future(self._carried_columns()), actual)
         columns = {q: shared.quantiles.index(q) for q in wanted}
         return self._as_frame(frame, origins, prediction, columns).to_native()
 
@@ -210,11 +214,11 @@ class ForecasterAdapter(ABC):
         if df is None:
             panel = self.training_panel()
         else:
-            panel = Panel.read(df, "df", self.names, self.freq, training.grid if training else None)
+            panel = self._read_panel(df, "df", training)
             require_columns(panel.frame, "df", self._past_inputs())
         static = training.static_covariates if training else []
         future = panel.future(self.horizon, X_df, self._future_inputs(), static)
-        origins = Origins.at_end(panel, self.horizon, future)
+        origins = Origins.of_all(panel, self.horizon, panel.history.lengths, future)
         prediction = self._forecast(origins, wanted)
         columns = {q: position for position, q in enumerate(wanted)}
         return panel, self._as_frame(future, origins, prediction, columns).to_native()
@@ -240,6 +244,16 @@ class ForecasterAdapter(ABC):
         if wanted:
             self.require((), wanted)
         return wanted
+
+    def _read_panel(self, native: Any, name: str, like: Panel | None) -> Panel:
+        return Panel.read(native, name, self.names, self.freq, like.grid if like else None)
+
+    def _carried_columns(self) -> list[str]:
+        """The columns of `train_df` that a backtest repeats beside its forecasts."""
+        return [] if self.panel is None else self.panel.covariates
+
+    def _actuals(self, origins: Origins) -> Array:
+        return origins.panel.history.window(origins.series, origins.dates + 1, self.horizon)
 
     def _has_quantiles(self) -> bool:
         return type(self).predict_quantiles is not ForecasterAdapter.predict_quantiles

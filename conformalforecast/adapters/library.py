@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.adapters.origins import Origins, Prediction
 from conformalforecast.core.alignment import locate
-from conformalforecast.core.arrays import Array, ranges
+from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import SPREAD
 from conformalforecast.core.history import History
@@ -36,6 +37,8 @@ class LibraryAdapter(ForecasterAdapter):
         several = not (model_name is None or isinstance(model_name, str))
         requested: Any = model_name if several and model_name else [model_name or None]
         self.members = [choose_model(name, available, "model_name") for name in requested]
+        if len(set(self.members)) < len(self.members):
+            raise InvalidInput(f"model_name lists a model twice: {self.members}.")
         name = self.members[0] if len(self.members) == 1 else ENSEMBLE
         if train_df is None:
             raise InvalidInput(f"{type(self).__name__} needs train_df.")
@@ -77,10 +80,15 @@ class LibraryAdapter(ForecasterAdapter):
                 f"The model needs {sorted({*varying, *ahead})} on dates that train_df does not "
                 "hold. Use forecast(df=..., X_df=...), which takes covariates."
             )
-        series = np.repeat(np.arange(len(training)), self.horizon)
-        position = ranges(last - known.first + 1, np.full(len(training), self.horizon))
-        future = training.rows_at(series, position, training.covariates)
-        return Origins.at_end(training.with_values(given), self.horizon, future)
+        origins = Origins.of_all(training.with_values(given), self.horizon, given.lengths)
+        return self._with_training_future(origins)
+
+    def _with_training_future(self, origins: Origins) -> Origins:
+        """Origins in a copy of the training series, with the covariates that `train_df` has next."""
+        training = self.training_panel()
+        length = origins.dates - training.history.first[origins.series] + 1
+        same_dates = replace(origins, panel=training, length=length)
+        return replace(origins, given_future=same_dates.future(self._future_inputs()))
 
     def _check_anchor(self) -> None:
         """Refuse a frequency such as month ends for month starts: the libraries would move dates."""
@@ -94,3 +102,9 @@ class LibraryAdapter(ForecasterAdapter):
                 raise InvalidInput(
                     f"freq={self.freq!r} does not fit series {series}, which has a row at {start}."
                 )
+
+
+def column_names(fitted: Any, given: dict[str, str]) -> dict[str, str]:
+    """The key columns that an object was fitted with, unless they are given."""
+    options = ("id_col", "time_col", "target_col")
+    return {name: getattr(fitted, name) for name in options if hasattr(fitted, name)} | given

@@ -11,7 +11,7 @@ import numpy as np
 from conformalforecast.core.arrays import Array, ranges
 from conformalforecast.core.forecasts import check_size
 from conformalforecast.core.records import Table
-from conformalforecast.frames.columns import Frame
+from conformalforecast.frames.columns import Frame, with_arrays
 from conformalforecast.frames.panel import Panel, take_rows
 
 Item = TypeVar("Item")
@@ -30,9 +30,12 @@ class Origins:
     given_future: Frame | None = None
 
     @classmethod
-    def at_end(cls, panel: Panel, horizon: int, future: Frame) -> Origins:
+    def of_all(
+        cls, panel: Panel, horizon: int, lengths: Array, future: Frame | None = None
+    ) -> Origins:
+        """One origin for each series."""
         series = np.arange(len(panel))
-        return cls(panel, horizon, series, panel.history.lengths, np.zeros_like(series), future)
+        return cls(panel, horizon, series, lengths, np.zeros_like(series), future)
 
     @classmethod
     def of_backtest(
@@ -61,6 +64,16 @@ class Origins:
         """The date of the last row that each origin sees."""
         return self.panel.history.first[self.series] + self.length - 1
 
+    @property
+    def times(self) -> Any:
+        """The same as `dates`, as a pandas Index of the user's times."""
+        return self.panel.times(self.series, self.length - 1)
+
+    @property
+    def stacked(self) -> bool:
+        """Whether a series has several origins, so that each must pose as a series of its own."""
+        return bool((np.diff(self.series) == 0).any())
+
     def take(self, chosen: Array) -> Origins:
         future = self.given_future
         if future is not None:
@@ -77,12 +90,26 @@ class Origins:
         position = ranges(self.length, np.full(len(self), self.horizon))
         return self.panel.rows_at(np.repeat(self.series, self.horizon), position, columns)
 
-    def past_rows(self, limit: int | None = None) -> tuple[Array, Array]:
-        """The panel rows that each origin sees, up to its last `limit`, and how many they are."""
-        counts = self.length if limit is None else np.minimum(self.length, limit)
-        return ranges(
-            self.panel.history.offsets[self.series] + self.length - counts, counts
-        ), counts
+    def rows_within(self, limit: int | None) -> Array:
+        return self.length if limit is None else np.minimum(self.length, limit)
+
+    def past(self, columns: Sequence[str], limit: int | None = None) -> Frame:
+        """The rows that each origin sees, up to its last `limit`. Stacked origins are numbered."""
+        counts = self.rows_within(limit)
+        rows = ranges(self.panel.history.offsets[self.series] + self.length - counts, counts)
+        # Gathering text ids only to replace them would take longer than all the rest.
+        taken = [name for name in columns if name != self.panel.names.id or not self.stacked]
+        frame = take_rows(self.panel.frame.select(taken), rows)
+        return self._numbered(frame, counts).select(columns)
+
+    def ahead(self, columns: Sequence[str]) -> Frame:
+        """Like `future`, with the ids of `past`."""
+        return self._numbered(self.future(columns), self.horizon)
+
+    def _numbered(self, frame: Frame, counts: Array | int) -> Frame:
+        if not self.stacked:
+            return frame
+        return with_arrays(frame, {self.panel.names.id: np.repeat(np.arange(len(self)), counts)})
 
 
 @dataclass(frozen=True)
@@ -108,6 +135,13 @@ class Prediction(Table):
     @property
     def spread(self) -> Array | None:
         return self.points.std(axis=-1) if self.points.shape[-1] > 1 else None
+
+
+def central_quantiles(quantiles: Sequence[float]) -> list[float]:
+    """The median, or else the quantiles nearest to it, whose mean stands in for a point forecast."""
+    below = sorted(q for q in quantiles if q <= 0.5)[-1:]
+    above = sorted(q for q in quantiles if q >= 0.5)[:1]
+    return sorted({*below, *above})
 
 
 def progress(items: Iterable[Item], total: int) -> Iterable[Item]:

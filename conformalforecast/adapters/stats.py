@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import copy
 import os
-import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from conformalforecast.adapters.base import Backtest
-from conformalforecast.adapters.library import LibraryAdapter
+from conformalforecast.adapters.library import LibraryAdapter, column_names
 from conformalforecast.adapters.origins import Origins, Prediction, progress
+from conformalforecast.adapters.stats_runner import Job, Runner, one_thread
 from conformalforecast.core.arrays import Array, run_starts
-from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
+from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.columns import Frame, is_numeric, numbers
-from conformalforecast.frames.names import rounded
 
-# No level means the median, so it is the middle of a very narrow band.
-_MEDIAN_LEVEL = 0.001
 # Fitted models are kept for later backtests of the same windows, up to this many series.
 _MAX_KEPT_FITS = 10_000
 
@@ -59,7 +55,7 @@ class StatsForecastAdapter(LibraryAdapter):
             freq=sf.freq if freq is None else freq,
             model_name=model_name,
             available=list(by_alias),
-            **columns,
+            **column_names(sf, columns),
         )
         self._models = [copy.deepcopy(by_alias[name]) for name in self.members]
         self._fallback = copy.deepcopy(sf.fallback_model)
@@ -107,7 +103,7 @@ class StatsForecastAdapter(LibraryAdapter):
             last_cycle = history.window(origins.series, origins.dates - cycle + 1, cycle)
             return last_cycle[:, np.arange(self.horizon) % cycle, None]
 
-        runner = _Runner(
+        runner = Runner(
             model, self._fallback, self.horizon, tuple(quantiles), shared.refit if shared else None
         )
         keeps_fits = shared is not None and not shared.refit and len(history) <= _MAX_KEPT_FITS
@@ -123,27 +119,34 @@ class StatsForecastAdapter(LibraryAdapter):
                 from concurrent.futures import ProcessPoolExecutor
 
                 pool = stack.enter_context(
-                    ProcessPoolExecutor(self._workers, initializer=_one_thread)
+                    ProcessPoolExecutor(self._workers, initializer=one_thread)
                 )
                 results = pool.map(runner, jobs, chunksize=1 + len(starts) // (20 * self._workers))  # type: ignore[assignment]
-            failure = None
+            failures = []
             for start, result in zip(starts, progress(results, len(starts)), strict=True):
                 values[start : start + len(result.values)] = result.values
-                failure = result.failure or failure
+                if result.failure and np.isnan(result.values).all():
+                    failures.append(
+                        (origins.length[start + len(result.values) - 1], result.failure)
+                    )
                 if keeps_fits:
                     fits[member, origins.series[start]] = result.fits
-        if failure and np.isnan(values).all():
-            raise failure
+        if failures:
+            # Only shortness excuses a series, and one as long as those that worked is not short.
+            length, failure = max(failures, key=lambda pair: pair[0])
+            worked = origins.length[~np.isnan(values).all(axis=(1, 2))]
+            if not len(worked) or length >= np.median(worked):
+                raise failure
         return values
 
-    def _jobs(self, origins: Origins, starts: Array, fits: list[dict[int, Any]]) -> Iterable[_Job]:
+    def _jobs(self, origins: Origins, starts: Array, fits: list[dict[int, Any]]) -> Iterable[Job]:
         panel, exogenous = origins.panel, self._past_inputs()
         past = _matrix(panel.frame, exogenous)
         ahead = _matrix(origins.future(exogenous), exogenous) if exogenous else None
         for start, stop, known in zip(starts, [*starts[1:], len(origins)], fits, strict=True):
             series = origins.series[start]
             rows = slice(*panel.history.offsets[series : series + 2])
-            yield _Job(
+            yield Job(
                 name=panel.keys.ids.name(series),
                 y=panel.history.values[rows].copy(),
                 X=None if past is None else past[rows],
@@ -154,107 +157,6 @@ class StatsForecastAdapter(LibraryAdapter):
                 is_short=bool(origins.window[start] > 0),
                 fits=known,
             )
-
-
-@dataclass
-class _Job:
-    """All the origins of one series."""
-
-    name: str
-    y: Array
-    X: Array | None
-    X_future: Array | None
-    lengths: list[int]
-    is_short: bool
-    fits: dict[int, Any]
-
-
-@dataclass
-class _Result:
-    values: Array
-    fits: dict[int, Any]
-    failure: Exception | None = None
-
-
-@dataclass
-class _Runner:
-    """Calls a model directly: `sf.cross_validation` refuses short series and alters its object."""
-
-    model: Any
-    fallback: Any
-    horizon: int
-    quantiles: tuple[float, ...]
-    refit: int | None
-    """Windows between fits in a backtest, 0 for one fit. None for a plain forecast."""
-
-    def __call__(self, job: _Job) -> _Result:
-        shape = len(job.lengths), self.horizon, 1 + len(self.quantiles)
-        result = _Result(np.full(shape, np.nan), job.fits)
-        levels = sorted({_level(probability) for probability in self.quantiles})
-        fitted, fitted_at = None, None
-        with warnings.catch_warnings():
-            if self.refit is not None:
-                warnings.simplefilter("ignore")
-            for window, length in enumerate(job.lengths):
-                steps = slice(window * self.horizon, (window + 1) * self.horizon)
-                data = {"y": job.y[:length], "X": None if job.X is None else job.X[:length]}
-                ahead = {
-                    "h": self.horizon,
-                    "X_future": None if job.X_future is None else job.X_future[steps],
-                }
-                request = {**data, **ahead, **({"level": levels} if levels else {})}
-                try:
-                    if self.refit in (None, 1) or not self._carries_forward():
-                        output = self._with_fallback("forecast", request)
-                    else:
-                        if fitted_at is None or self._is_due(job, fitted_at, window):
-                            if window not in job.fits:
-                                job.fits[window] = self._with_fallback("fit", data)
-                            fitted, fitted_at = job.fits[window], window
-                        output = getattr(fitted, "forward", fitted.forecast)(**request)  # type: ignore[union-attr]
-                except Exception as error:
-                    failure = InvalidInput(
-                        f"{self.model!r} failed on series {job.name} with {length} values: "
-                        f"{error!r}. A `fallback_model` on the StatsForecast object would step in."
-                    )
-                    # A backtest's first windows may just be too short for the model.
-                    if self.refit is None or not np.isnan(result.values).all():
-                        raise failure from error
-                    result.failure, fitted_at = failure, None
-                else:
-                    result.values[window] = self._read(output)
-        return result
-
-    def _carries_forward(self) -> bool:
-        return hasattr(self.model, "forward")
-
-    def _is_due(self, job: _Job, fitted_at: int, window: int) -> bool:
-        # A series too short for all windows starts from a handful of values, and outgrows that fit.
-        outgrown = job.is_short and job.lengths[window] >= 2 * job.lengths[fitted_at]
-        return outgrown or bool(self.refit and window - fitted_at >= self.refit)
-
-    def _with_fallback(self, method: str, arguments: dict[str, Any]) -> Any:
-        try:
-            return getattr(self.model.new(), method)(**arguments)
-        except Exception:
-            if self.fallback is None:
-                raise
-            return getattr(self.fallback.new(), method)(**arguments)
-
-    def _read(self, output: dict[str, Any]) -> Array:
-        columns = [output["mean"]]
-        for probability in self.quantiles:
-            low, high = (output.get(f"{side}-{_level(probability)}") for side in ("lo", "hi"))
-            if low is None or high is None:
-                raise UnsupportedCapability(f"{self.model!r} returned no intervals.")
-            columns.append(
-                low if probability < 0.5 else high if probability > 0.5 else (low + high) / 2
-            )
-        return np.array(columns).T
-
-
-def _level(probability: float) -> float:
-    return rounded(abs(200 * probability - 100)) or _MEDIAN_LEVEL
 
 
 def _repeated_cycle(model: Any) -> int:
@@ -276,9 +178,3 @@ def _has_intervals(model: Any) -> bool:
 
 def _matrix(frame: Frame, columns: list[str]) -> Array | None:
     return np.column_stack([numbers(frame[name]) for name in columns]) if columns else None
-
-
-def _one_thread() -> None:
-    from threadpoolctl import threadpool_limits
-
-    threadpool_limits(1)

@@ -13,7 +13,14 @@ import numpy as np
 from conformalforecast.core.arrays import Array, ranges
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import History
-from conformalforecast.frames.columns import Frame, factorize, require_columns, with_arrays
+from conformalforecast.frames.columns import (
+    Frame,
+    factorize,
+    factorize_key,
+    read_frame,
+    require_columns,
+    with_arrays,
+)
 from conformalforecast.frames.grid import Grid
 from conformalforecast.frames.keys import Keys
 from conformalforecast.frames.names import Names
@@ -78,9 +85,14 @@ class Panel:
         """The time at a position in a series, which may lie outside its rows."""
         return self.grid.after(self.starts[series], position)
 
-    def head(self, lengths: Array) -> Frame:
-        """The first rows of each series."""
-        return take_rows(self.frame, ranges(self.history.offsets[:-1], lengths))
+    def lengths_at(self, date: int, series: int | None = None) -> Array:
+        """How many rows each series has by the time that `series`, or any, reaches a date."""
+        lengths = date - self.history.first + 1
+        if np.ptp(self.keys.phases):
+            # Weekly series, say, may fall on different days of one week.
+            times = self.times(np.arange(len(self)), lengths - 1)
+            lengths -= times > (times.min() if series is None else times[series])
+        return lengths.clip(0, self.history.lengths)
 
     def rows_at(self, series: Array, position: Array, columns: Sequence[str]) -> Frame:
         """Id, time and `columns` at these positions. Outside a series, its nearest row repeats."""
@@ -115,10 +127,30 @@ class Panel:
                 f"X_df has no row for series {self.keys.ids.name(series[cell])} at "
                 f"{time_text(frame[self.names.time][int(cell)])}. It must cover the whole horizon."
             )
-        given = take_rows(rows.frame, used[np.argsort(cells[used])])
+        given = in_backend_of(take_rows(rows.frame, used[np.argsort(cells[used])]), frame)
         return frame.with_columns(
             given[name] for name in given.columns if name not in self.names.keys
         )
+
+    def with_static(self, static_df: Any) -> Panel:
+        """With the columns that it lacks from a frame of one row for each id."""
+        id_col = self.names.id
+        static = read_frame(static_df, "static_df", [], id_col)
+        added = [name for name in static.columns if name not in self.frame.columns]
+        if not added:
+            return self
+        codes, distinct = factorize_key(static[id_col])
+        known, ids = self.keys.ids.encode(distinct, id_col)
+        series = known[codes]
+        counts = np.bincount(series, minlength=len(self))[: len(self)]
+        if (bad := counts != 1).any():
+            raise InvalidInput(
+                f"static_df has {counts[bad][0]} rows for series {ids.name(int(bad.argmax()))}. It "
+                f"needs exactly one, unless the series' own frame has the columns {added}."
+            )
+        rows = np.repeat(np.argsort(series)[: len(self)], self.history.lengths)
+        columns = in_backend_of(take_rows(static.select(added), rows), self.frame)
+        return replace(self, frame=self.frame.with_columns(columns[name] for name in added))
 
     def with_values(self, history: History) -> Panel:
         """These series with other values, on any dates. Covariates come from the nearest row."""
@@ -129,6 +161,14 @@ class Panel:
         )
         starts = self.times(np.arange(len(self)), history.first - self.history.first)
         return Panel(frame, self.keys, history, starts)
+
+
+def in_backend_of(frame: Frame, like: Frame) -> Frame:
+    """The frame as pandas or polars, whichever `like` is."""
+    if frame.implementation is like.implementation:
+        return frame
+    native = frame.to_pandas() if like.implementation.is_pandas() else frame.to_polars()
+    return nw.from_native(native, eager_only=True)
 
 
 def take_rows(frame: Frame, rows: Array) -> Frame:
