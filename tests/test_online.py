@@ -21,8 +21,9 @@ def quantile(values, alpha):
     return math.inf if rank > len(values) else -math.inf if rank < 1 else sorted(values)[rank - 1]
 
 
-def spread(values):
-    return quantile(values, ALPHA) - quantile(values, 0.75)
+def next_unit(rule, score, nominal):
+    rule.count += 1
+    rule.unit += (abs(score - nominal) - rule.unit) / min(rule.count, 50)
 
 
 class LiteralAci:
@@ -48,21 +49,23 @@ class LiteralNexcp(LiteralAci):
 
 
 class LiteralPid:
-    tracker = excess = count = 0
+    tracker = excess = count = unit = 0
 
     def issue(self, recent):
         angle = self.excess * math.log(self.count) / (3 * self.count) if self.count else 0
-        return quantile(recent, ALPHA) + self.tracker + spread(recent) * math.tan(angle), spread(
-            recent
-        )
+        nominal = quantile(recent, ALPHA)
+        return nominal + self.tracker + 0.5 * self.unit * math.tan(angle), nominal
 
-    def learn(self, score, threshold, unit, delay):
+    def learn(self, score, threshold, nominal, delay):
+        next_unit(self, score, nominal)
         error = (score > threshold) - ALPHA
-        self.tracker += 0.1 * unit * error / math.sqrt(delay)
-        self.excess, self.count = self.excess + error, self.count + 1
+        self.tracker += 0.03 * self.unit * error / math.sqrt(delay)
+        self.excess += error
 
 
 class LiteralAgaci:
+    count = unit = 0
+
     def __init__(self):
         self.experts = [LiteralAci(gamma) for gamma in (0.005, 0.05, 0.2)]
         self.weights = np.full(3, 1 / 3)
@@ -71,12 +74,13 @@ class LiteralAgaci:
     def issue(self, recent):
         asked = [expert.issue(recent)[0] for expert in self.experts]
         finite = [value for value in (*asked, quantile(recent, ALPHA)) if math.isfinite(value)]
-        bounds = np.clip(asked, min(finite) - spread(recent), max(finite) + spread(recent))
+        bounds = np.clip(asked, min(finite) - self.unit, max(finite) + self.unit)
         blend = self.weights @ bounds
-        return blend, (asked, (bounds - blend) / spread(recent))
+        return blend, (asked, (bounds - blend) / (self.unit or math.inf), quantile(recent, ALPHA))
 
     def learn(self, score, threshold, note, delay):
-        for k, (expert, asked, lead) in enumerate(zip(self.experts, *note, strict=True)):
+        next_unit(self, score, note[2])
+        for k, (expert, asked, lead) in enumerate(zip(self.experts, *note[:2], strict=True)):
             expert.learn(score, asked, None, delay)
             r = ((score <= threshold) - (1 - ALPHA)) * lead
             self.variance[k] += r**2

@@ -16,6 +16,7 @@ from conformalforecast.adapters.isolation import isolated
 from conformalforecast.adapters.library import LibraryAdapter
 from conformalforecast.adapters.origins import Origins, Prediction, progress
 from conformalforecast.adapters.schedule import cohort_lags, fit_dates
+from conformalforecast.core.alignment import misplaced
 from conformalforecast.core.arrays import Array, run_starts, split_by
 from conformalforecast.core.errors import InsufficientCalibrationSamples, InvalidInput
 from conformalforecast.core.history import NEVER
@@ -123,6 +124,11 @@ class GlobalAdapter(LibraryAdapter):
         """Forecasts from several histories. A model that has seen what follows is trained anew."""
         wanted, history = self.read_quantiles(quantiles), self.training_panel().history
         windows = [self._dated(matrix) for matrix in histories]
+        if (swapped := misplaced(history, histories[0])).any():
+            raise InvalidInput(
+                f"Row {swapped.argmax()} of the histories holds another series' training data. "
+                "Rows must follow `forecaster.ids`."
+            )
         unseen = np.all([self._is_unseen(window) for window in windows], axis=0)
         oldest = np.min([window.dates for window in windows], axis=0)
         due = oldest - cohort_lags(oldest, ~unseen, history)

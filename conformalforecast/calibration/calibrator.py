@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -12,28 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.base import ForecasterAdapter
-from conformalforecast.calibration import monitoring, reading, storage
-from conformalforecast.calibration.engines.base import Issued
+from conformalforecast.calibration import issuing, monitoring, reading, storage
 from conformalforecast.calibration.options import Options
 from conformalforecast.calibration.pipeline import Pipeline, first_origins
 from conformalforecast.core.alignment import locate
-from conformalforecast.core.arrays import Array, check_between, grown
+from conformalforecast.core.arrays import Array, check_between
 from conformalforecast.core.errors import (
-    InsufficientCalibrationSamples,
     InvalidInput,
-    OverlapWarning,
     UnreadableFile,
     UnsupportedOperation,
 )
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import NEVER, History, Past
-from conformalforecast.core.ranks import scores_needed
 from conformalforecast.core.records import Saved
-from conformalforecast.frames import names
-from conformalforecast.frames.columns import Frame, with_arrays
+from conformalforecast.frames.columns import Frame
 from conformalforecast.frames.keys import Rows
 from conformalforecast.frames.layout import Layout
-from conformalforecast.frames.pivot import Pivot, implied_origins
 
 
 @dataclass(frozen=True)
@@ -226,12 +219,9 @@ class Calibrator(Saved):
             )
         return self.forecaster
 
-    def interval_tables(self, forecasts: Forecasts, bounds: Array) -> dict[str, Array]:
-        """The (row, step) tables that a frame of intervals gains, by column name."""
-        totals = {names.total_column(self.layout.model): forecasts.point}
-        return (totals if self.method.cumulative else {}) | self.layout.output_columns(
-            self.method.levels, bounds
-        )
+    def added_columns(self, quantiles: Sequence[float] = ()) -> list[str]:
+        """The names of the columns that `conformalize` adds."""
+        return issuing.added_columns(self.method, self.layout.model, quantiles)
 
     def _dated_layout(self, layout: Layout) -> Layout:
         if layout.keys.grid is None:
@@ -248,17 +238,11 @@ class Calibrator(Saved):
         last = self.pipeline.past.actuals.padded(len(self.layout.keys.ids)).last
         return replace(forecasts, origin=np.where(last == -NEVER, 0, last)[forecasts.series])
 
-    def _issue(self, layout: Layout, forecasts: Forecasts, past: Past) -> Issued:
-        issued = self.pipeline.engine.issue(self.pipeline.prepare(forecasts, past))
-        needed = self.pipeline.engine.scorer.needed
-        _refuse_unserved(layout, issued.forecasts, issued.bounds[:, :, -1, 0], needed)
-        return issued
-
     def _array_bounds(self, layout: Layout, forecasts: Forecasts, past: Past, series: int) -> Array:
-        bounds = self._issue(layout, forecasts, past).bounds.astype(
-            forecasts.point.dtype, copy=False
+        bounds = issuing.issue(self.pipeline, layout, forecasts, past).bounds
+        bounds = bounds.astype(forecasts.point.dtype, copy=False).reshape(
+            series, -1, *bounds.shape[1:]
         )
-        bounds = bounds.reshape(series, -1, *bounds.shape[1:])
         return bounds if len(self.method.levels) > 1 else bounds[..., 0, :]
 
     def _conformalize(
@@ -270,64 +254,20 @@ class Calibrator(Saved):
         history: History,
         quantiles: Sequence[float],
     ) -> Any:
-        probabilities = np.unique([check_between(q, "A quantile", 0, 1) for q in quantiles])
-        pipeline, count = self.pipeline, len(layout.keys.ids)
+        pipeline, probabilities = self.pipeline, issuing.read_probabilities(quantiles)
         past = pipeline.past.merged(history) if len(history) else pipeline.past
-        origins = rows.origins
-        if origins is None:
-            last_known = np.maximum(
-                past.actuals.padded(count).last, grown(pipeline.learned_until, count, -NEVER)
-            )
-            origins = implied_origins(rows, last_known, self.horizon)
-        pivot = Pivot.of(rows, origins, self.horizon)
-        forecasts = layout.read_cells(rows, pivot, history_rows)
-        visible = past
-        if (
-            len(forecasts) > len(np.unique(pivot.series))
-            and layout.keys.names.target in rows.frame.columns
-        ):
-            # In a holdout with several cutoffs, earlier windows' actuals are the later ones' past.
-            holdout = replace(forecasts, actual=pivot.spread(rows.finite(layout.keys.names.target)))
-            visible = Past(History.from_actuals(holdout), History.of_errors(holdout)).merged(
-                past.actuals, past.errors
-            )
-        issued = self._issue(layout, forecasts, visible)
+        forecasts, pivot, seen = issuing.read_forecasts(pipeline, layout, rows, history_rows, past)
+        issued = issuing.issue(pipeline, layout, forecasts, seen)
+        values = issuing.quantiles_of(pipeline, layout, issued, probabilities)
+        result = issuing.with_intervals(shown, pivot, self.added_columns(quantiles), issued, values)
+        issuing.warn_of_overlap(pipeline, forecasts)
 
-        tables = self.interval_tables(issued.forecasts, issued.bounds)
-        if len(probabilities):
-            values = pipeline.engine.quantiles(issued.forecasts, probabilities)
-            needed = scores_needed(min(probabilities[0], 1 - probabilities[-1]))
-            _refuse_unserved(
-                layout, issued.forecasts, np.minimum(values[..., 0], values[..., -1]), needed
-            )
-            for position, probability in enumerate(probabilities):
-                tables[names.calibrated_quantile_column(layout.model, probability)] = values[
-                    ..., position
-                ]
-        result = with_arrays(shown, {name: pivot.gather(table) for name, table in tables.items()})
-        if overlapping := int(pipeline.overlaps(forecasts).sum()):
-            warnings.warn(
-                f"{overlapping:,} of {len(forecasts):,} forecasts overlap actuals that the calibrator "
-                "has already learned from, so their intervals are not out of sample.",
-                OverlapWarning,
-                stacklevel=3,
-            )
-
+        # Nothing has changed up to here, and nothing below can fail.
         pipeline.record(issued)
         if len(history):
             pipeline.remember(past, first_origins(forecasts))
         self.layout = layout
         return result.to_native()
-
-
-def _refuse_unserved(layout: Layout, forecasts: Forecasts, values: Array, needed: int) -> None:
-    unserved = np.isnan(values)
-    if unserved.any() and (unserved := unserved & forecasts.is_forecast).any():
-        row, step = np.argwhere(unserved)[0]
-        raise InsufficientCalibrationSamples(
-            f"Series {layout.keys.ids.name(forecasts.series[row])} has too few calibration scores at "
-            f"step {step + 1}: {needed} are needed. Use more windows, or pooling='auto' with more series."
-        )
 
 
 def load(path: str | os.PathLike[str], forecaster: ForecasterAdapter | None = None) -> Calibrator:

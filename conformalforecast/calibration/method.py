@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.calibration import reading
 from conformalforecast.calibration.calibrator import Calibrator
-from conformalforecast.calibration.engines.base import Engine
+from conformalforecast.calibration.engines.base import Engine, Job
 from conformalforecast.calibration.engines.fixed import FixedEngine
 from conformalforecast.calibration.options import Options
-from conformalforecast.calibration.pipeline import Job, Pipeline
+from conformalforecast.calibration.pipeline import Pipeline
 from conformalforecast.calibration.support import Support, too_few
 from conformalforecast.core.arrays import check_count
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
@@ -34,9 +34,7 @@ class Method(Options):
 
     def fit_engine(self, job: Job) -> Engine:
         """The fitted state. By default, the conformal order statistic of each cell's scores."""
-        return FixedEngine.fit(
-            job.scorer, job.tiers, job.backtest, keep=job.season_length is not None
-        )
+        return FixedEngine.fit(job, keep=job.season_length is not None)
 
     def fit(self, predictions: ArrayLike, truths: ArrayLike, **columns: ArrayLike) -> Calibrator:
         """Calibrate on arrays. Windows are taken to be oldest first and one date apart.
@@ -97,12 +95,11 @@ class Method(Options):
             step_size: Dates between one origin and the next.
             refit: Fit the model once (False), at every window (True), or every so many windows.
         """
-        layout = self._adapter_layout(forecaster, [])
+        layout = self._adapter_layout(forecaster, None)
         panel = forecaster.training_panel()
-        layout = self._layout(layout.keys, layout.model, panel.covariates)
-        for name in (self.by, *(name for name in layout.columns if name != SPREAD)):
+        for name in (self.by, *layout.columns):
             if name is not None and name not in forecaster.available_columns():
-                raise InvalidInput(f"train_df has no column {name!r}.")
+                raise InvalidInput(f"train_df has no column {name!r} that is known in advance.")
         self._check_windows(check_count(n_windows, "n_windows"), len(panel))
         cv_df = forecaster.backtest(
             n_windows,
@@ -146,6 +143,14 @@ class Method(Options):
         del rows, history_rows  # Their codes take as much memory as the frame.
         return self._calibrator(layout, backtest, known)
 
+    def calibrate_part(self, sample: Calibrator, cv_df: Any, history: Any = None) -> Calibrator:
+        """Calibrate some series of a panel, with the pools and learner fitted on a sample of it."""
+        layout = sample.layout.for_other_series()
+        rows = layout.keys.read(cv_df, "cv_df", [], cutoffs=True)
+        history_rows, known = reading.read_history(layout, history)
+        backtest, _ = reading.read_backtest(layout, rows, history_rows, sample.horizon)
+        return self._calibrator(layout, backtest, known, shared=sample.pipeline)
+
     def scores_needed(self) -> int:
         """The fewest scores for each step with which the method can be calibrated."""
         return self.scorer.needed
@@ -162,17 +167,16 @@ class Method(Options):
         quantiles, columns = tuple(self.quantile_levels), self.numeric_columns(available)
         return Layout(keys, model, quantiles=quantiles, by=self.by, columns=columns)
 
-    def _adapter_layout(self, forecaster: ForecasterAdapter, available: Sequence[str]) -> Layout:
+    def _adapter_layout(self, forecaster: ForecasterAdapter, arrays: list[str] | None) -> Layout:
+        """Further columns come from `arrays`, or if that is None from the forecaster's frame."""
         self.check_forecaster(forecaster)
-        if SPREAD in self.active_score.columns and SPREAD not in (
-            *available,
-            *forecaster.available_columns(),
-        ):
+        available = forecaster.available_columns() if arrays is None else arrays
+        offered = [*available, *forecaster.available_columns()]
+        if SPREAD in self.active_score.columns and SPREAD not in offered:
             raise UnsupportedCapability("Only an ensemble has a spread. Pass a list as model_name.")
         panel = forecaster.panel
-        layout = self._layout(
-            Keys() if panel is None else replace(panel.keys), forecaster.model_name, available
-        )
+        keys = Keys() if panel is None else replace(panel.keys)
+        layout = self._layout(keys, forecaster.model_name, available)
         if panel is not None:
             layout.backend = panel.frame.implementation.value
         return layout
@@ -193,11 +197,20 @@ class Method(Options):
             raise too_few(self, self.scores_needed(), f"these windows give {most}")
 
     def _calibrator(
-        self, layout: Layout, backtest: Forecasts, history: History | None, *, gapless: bool = False
+        self,
+        layout: Layout,
+        backtest: Forecasts,
+        history: History | None,
+        *,
+        gapless: bool = False,
+        shared: Pipeline | None = None,
     ) -> Calibrator:
-        support = Support.of(self, self.scores_needed(), backtest, layout.keys.ids, gapless=gapless)
-        grid = layout.keys.grid
+        """`history` is None for plain arrays."""
+        ids, grid = layout.keys.ids, layout.keys.grid
+        support = Support.of(self, backtest, len(ids), gapless=gapless)
+        if shared is None or self.pooling == "series":
+            support.check(self, self.scores_needed(), ids)
         season_length = None if history is None else 1 if grid is None else grid.season_length()
         past = Past.empty().merged(history)
-        pipeline = Pipeline.fit(self, self.fit_engine, backtest, support, past, season_length)
-        return Calibrator(self, layout, pipeline)
+        fitted = Pipeline.fit(self, self.fit_engine, backtest, support, past, season_length, shared)
+        return Calibrator(self, layout, fitted)

@@ -8,10 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from conformalforecast.calibration.engines.base import Arrays, Engine, Outcomes
+from conformalforecast.calibration.engines.base import Arrays, Engine, Job, Outcomes
 from conformalforecast.calibration.engines.rolling import RecentScores, RollingEngine
 from conformalforecast.calibration.method import Method
-from conformalforecast.calibration.pipeline import Job
 from conformalforecast.core.arrays import check_count
 
 MAX_WINDOW = 100_000
@@ -43,6 +42,11 @@ class OnlineMethod(Method, ABC):
         """The weight that a score keeps from one date to the next."""
         return 1.0
 
+    @property
+    def largest_step(self) -> float:
+        """How far one outcome can move a working miss rate. It only tunes what is kept sorted."""
+        return 0.0
+
     def initial_state(self) -> Arrays:
         """Named (level, tail, ...) arrays: the state of a series and step before any outcome."""
         return {}
@@ -58,4 +62,4 @@ class OnlineMethod(Method, ABC):
     def fit_engine(self, job: Job) -> Engine:
         needed, windows = job.scorer.needed, int(np.bincount(job.backtest.series).max())
         default = max(2 * needed, min(max(10 * (needed + 1), windows), _LONGEST_DEFAULT_WINDOW))
-        return RollingEngine.fit(self, job.scorer, job.tiers, job.backtest, self.window or default)
+        return RollingEngine.fit(self, job, self.window or default)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformalforecast.calibration.engines.base import Engine, Issued, Outcomes
+from conformalforecast.calibration.engines.base import Engine, Issued, Job, Outcomes
 from conformalforecast.calibration.ledger import Change, Ledger
 from conformalforecast.calibration.options import Options
 from conformalforecast.calibration.support import Support
@@ -16,22 +16,10 @@ from conformalforecast.calibration.tally import Tally, verdicts
 from conformalforecast.core.arrays import Array, grown
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import NEVER, History, Past, date_range
-from conformalforecast.core.pooling import Tier, plan_tiers, with_scales
+from conformalforecast.core.pooling import plan_tiers, with_scales
 from conformalforecast.core.profile import StepProfile
 from conformalforecast.core.records import Saved
 from conformalforecast.core.scorer import Scorer
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a method fits its engine on."""
-
-    scorer: Scorer
-    tiers: list[Tier]
-    backtest: Forecasts
-    past: Past
-    season_length: int | None
-    """From the frequency. None for plain arrays, whose rows need not be a time series."""
 
 
 @dataclass
@@ -57,6 +45,7 @@ class Pipeline(Saved):
         support: Support,
         past: Past,
         season_length: int | None,
+        shared: Pipeline | None,
     ) -> Pipeline:
         scorer, grouped = options.scorer, options.by is not None
         tiers = plan_tiers(options.pooling, grouped=grouped, unit_free=scorer.score.unit_free)
@@ -73,23 +62,16 @@ class Pipeline(Saved):
             past = past.merged(None, History.of_errors(backtest))
         past = past.padded(len(support.counts))
 
-        backtest, profile = (
-            _measured(scorer, backtest, past if scaled else None, calibrating=True),
-            None,
-        )
-        if options.joint and not options.LEARNS_FROM_PAST:
-            profile, backtest = StepProfile.fit(
-                scorer, backtest, per_series=options.pooling == "series"
-            )
-        engine = fit_engine(Job(scorer, tiers, backtest, past, season_length))
+        backtest = _measured(scorer, backtest, past if scaled else None, calibrating=True)
+        profile, per_series = None, options.pooling == "series"
+        if shared and shared.profile and not per_series:
+            profile, backtest = shared.profile, shared.profile.apply(backtest)
+        elif options.joint and not options.LEARNS_FROM_PAST:
+            profile, backtest = StepProfile.fit(scorer, backtest, per_series=per_series)
+        job = Job(scorer, tiers, backtest, past, season_length, shared.engine if shared else None)
 
-        counts = np.zeros(
-            (0, len(scorer.delays(backtest.horizon)), 1 + len(scorer.alphas)), np.int32
-        )
-        ledger = Ledger(backtest.horizon, options.expiry)
-        pipeline = cls(
-            engine, scaled, profile, support, past, support.last_date, ledger, Tally(counts)
-        )
+        stream = Ledger(backtest.horizon, options.expiry), Tally.empty(scorer, backtest.horizon)
+        pipeline = cls(fit_engine(job), scaled, profile, support, past, support.last_date, *stream)
         pipeline.remember(past, support.last_date)
         return pipeline
 
@@ -109,14 +91,14 @@ class Pipeline(Saved):
         """Which rows have an origin before actuals that the bounds already rest on."""
         return forecasts.origin < _per_row(self.learned_until, forecasts)
 
-    def replay(self, forecasts: Forecasts, past: Past) -> tuple[Forecasts, Array]:
-        """The prepared forecasts and their bounds, had they come one by one. Changes nothing."""
+    def replay(self, forecasts: Forecasts, past: Past) -> Issued:
+        """What would have been issued, had the forecasts come one by one. Changes nothing."""
         if self.engine.READS_ERRORS:
             past = past.merged(None, History.of_errors(forecasts))
         prepared = self.prepare(forecasts, past)
         if self.engine.ADAPTS:
-            return prepared, copy.deepcopy(self.engine).replay(prepared)
-        return prepared, self.engine.issue(prepared).bounds
+            return Issued(prepared, copy.deepcopy(self.engine).replay(prepared), {})
+        return self.engine.issue(prepared)
 
     def record(self, issued: Issued) -> None:
         """Keep issued intervals for `observe`. Those of calibration windows were counted then."""
@@ -161,7 +143,7 @@ class Pipeline(Saved):
             outcomes = Outcomes.stack(fresh)
             # The order of the ledger's pages must not matter.
             outcomes = outcomes.take(
-                np.argsort(outcomes.series * self.horizon + outcomes.step, kind="stable")
+                np.argsort(outcomes.step * len(arrived) + outcomes.series, kind="stable")
             )
             self.engine.learn_all(outcomes)
             self.engine.revise(Outcomes.stack(before), Outcomes.stack(after))
@@ -182,11 +164,11 @@ class Pipeline(Saved):
         assert actual is not None
         actual = np.where(issued.forecasts.is_forecast, actual, np.nan)
         score = self.engine.scorer.scores(issued.forecasts, actual)
-        cells = np.flatnonzero(~np.isnan(score[:, :, 0, 0]))
-        if not len(cells):
+        rows, step = np.nonzero(~np.isnan(score[:, :, 0, 0]))
+        if not len(rows):
             return
         missed = self.engine.missed(issued, actual, score)
-        self.engine.learn(Outcomes.at(cells, self.engine.scorer, issued, score, missed))
+        self.engine.learn(Outcomes.at(rows, step, self.engine.scorer, issued, score, missed))
         self.tally.add(
             forecasts.series, slice(None), verdicts(self.engine.scorer, issued.bounds, actual)
         )
@@ -204,7 +186,8 @@ class Pipeline(Saved):
         corrected = was_known & (old != new).any(axis=(2, 3))
 
         def at(cells: Array, score: Array) -> Outcomes:
-            outcomes = Outcomes.at(np.flatnonzero(cells), scorer, issued, score, missed)
+            step, rows = np.nonzero(cells.T)
+            outcomes = Outcomes.at(rows, step, scorer, issued, score, missed)
             skipped = change.steps.start
             return replace(outcomes, step=outcomes.step + skipped, delay=outcomes.delay + skipped)
 

@@ -22,6 +22,9 @@ class Support(Saved):
 
     counts: Array
     """Scores at the series' thinnest step."""
+    pooled: int
+    """All series' scores at `thinnest_step`."""
+    thinnest_step: int
     last_origin: Array
     last_date: Array
     """The newest date whose actual was scored."""
@@ -29,22 +32,20 @@ class Support(Saved):
     """Codes of the groups that have enough scores of their own."""
 
     @classmethod
-    def of(
-        cls, options: Options, needed: int, backtest: Forecasts, ids: Labels, *, gapless: bool
-    ) -> Support:
-        """Count the scores of a sorted backtest, and refuse it if they cannot give finite bounds."""
-        starts = run_starts(backtest.series)
-        present, steps = backtest.series[starts], np.arange(backtest.horizon)
-        if gapless:
-            scored = np.broadcast_to(True, backtest.point.shape)
-            by_step = np.diff(starts, append=len(backtest))[:, None]
-            reach: Array | int = backtest.horizon
-        else:
-            assert backtest.actual is not None
+    def of(cls, options: Options, backtest: Forecasts, series: int, *, gapless: bool) -> Support:
+        """Count the scores of a backtest that is sorted by series."""
+        assert backtest.actual is not None
+        starts, horizon = run_starts(backtest.series), backtest.horizon
+        present, steps, origins = backtest.series[starts], np.arange(horizon), backtest.origin
+        scored = np.broadcast_to(True, backtest.point.shape)
+        by_step, last_dates = np.diff(starts, append=len(backtest))[:, None], origins + horizon
+        if not gapless:
             forecast = backtest.is_forecast
             scored = forecast & ~np.isnan(backtest.actual)
-            reach = np.where(
-                scored.any(axis=1), backtest.horizon - scored[:, ::-1].argmax(axis=1), 0
+        if not (gapless or scored.all()):
+            origins = np.where(scored.any(axis=1), origins, -NEVER)
+            last_dates = np.where(
+                origins > -NEVER, last_dates - scored[:, ::-1].argmax(axis=1), -NEVER
             )
             if options.joint:
                 scored = np.broadcast_to(scored.all(axis=1, keepdims=True), scored.shape)
@@ -52,39 +53,40 @@ class Support(Saved):
             steps = steps[forecast.any(axis=0)] if forecast.any() else steps
             by_step = np.add.reduceat(scored, starts, dtype=np.int64)[:, steps]
 
-        if options.pooling == "series" and by_step.min() < needed:
-            series, step = np.unravel_index(by_step.argmin(), by_step.shape)
-            where = (
-                f"series {ids.name(present[series])} has {by_step.min()} at step {steps[step] + 1}"
-            )
-            raise too_few(options, needed, where)
-        if (total := by_step.sum(axis=0)).min() < needed:
-            raise too_few(
-                options, needed, f"there are {total.min()} at step {steps[total.argmin()] + 1}"
-            )
+        def by_series(values: Array, absent: int) -> Array:
+            table = np.full(series, absent)
+            table[present] = values
+            return table
 
-        counts, (last_origin, last_date) = (
-            np.zeros(len(ids), dtype=np.int64),
-            np.full((2, len(ids)), -NEVER),
+        totals = by_step.sum(axis=0)
+        return cls(
+            counts=by_series(by_step.min(axis=1), 0),
+            pooled=int(totals.min()),
+            thinnest_step=int(steps[totals.argmin()]) + 1,
+            last_origin=by_series(np.maximum.reduceat(origins, starts), -NEVER),
+            last_date=by_series(np.maximum.reduceat(last_dates, starts), -NEVER),
+            served_groups=_served_groups(options, backtest, scored),
         )
-        counts[present] = by_step.min(axis=1)
-        for latest, offset in ((last_origin, 0), (last_date, reach)):
-            dates = np.where(reach, backtest.origin + offset, -NEVER)
-            latest[present] = np.maximum.reduceat(dates, starts)
-        return cls(counts, last_origin, last_date, _served_groups(options, backtest, scored))
+
+    def check(self, options: Options, needed: int, ids: Labels) -> None:
+        """Refuse a backtest that cannot give finite bounds."""
+        short = np.flatnonzero((self.counts < needed) & (self.last_date > -NEVER))
+        if options.pooling == "series" and len(short):
+            raise too_few(
+                options, needed, f"series {ids.name(short[0])} has {self.counts[short[0]]}"
+            )
+        if self.pooled < needed:
+            raise too_few(options, needed, f"there are {self.pooled} at step {self.thinnest_step}")
 
 
 def _served_groups(options: Options, backtest: Forecasts, scored: Array) -> Array:
     if backtest.group is None:
         return np.empty(0, dtype=np.int64)
     if options.joint and (np.ptp(backtest.group, axis=1) > 0)[scored[:, 0]].any():
-        raise InvalidInput(
-            f"joint=True needs one group for a whole path, but {options.by!r} varies."
-        )
+        raise InvalidInput(f"joint=True needs one group for a whole path; {options.by!r} varies.")
     keys = Tier(options.pooling == "series", True).keys(backtest.series, backtest.group)
-    cells, counts = np.unique(
-        (keys * backtest.horizon + np.arange(backtest.horizon))[scored], return_counts=True
-    )
+    keys = keys * backtest.horizon + np.arange(backtest.horizon)
+    cells, counts = np.unique(keys[scored], return_counts=True)
     groups = cells // backtest.horizon % MAX_GROUPS
     return np.setdiff1d(groups, groups[counts < options.scorer.needed])
 

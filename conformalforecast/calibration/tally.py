@@ -18,6 +18,10 @@ class Tally(Saved):
 
     counts: Array
 
+    @classmethod
+    def empty(cls, scorer: Scorer, horizon: int) -> Tally:
+        return cls(np.zeros((0, len(scorer.delays(horizon)), 1 + len(scorer.alphas)), np.int32))
+
     def add(self, series: Array, steps: slice, change: Array) -> None:
         self.counts = grown(self.counts, series.max() + 1)
         if (series[1:] > series[:-1]).all():

@@ -36,6 +36,17 @@ def locate_windows(
     return origins, revealed
 
 
+def misplaced(known: History, matrix: Array) -> Array:
+    """Which rows do not match their own series, but end on values that another series has."""
+    span = min(_PROBES // 2, matrix.shape[1], len(known.values))
+    weights = np.sqrt(np.arange(2, span + 2))
+    tails, suspect = matrix[:, -span:], _match(known, matrix) == NEVER
+    if suspect.any():
+        seen = np.correlate(known.values, weights).astype(np.float32)
+        suspect &= np.isin((tails @ weights).astype(np.float32), seen) & (np.ptp(tails, axis=1) > 0)
+    return suspect
+
+
 def _lengths(matrix: Array) -> Array:
     return matrix.shape[1] - np.isnan(matrix).argmin(axis=1)
 

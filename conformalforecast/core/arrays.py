@@ -92,10 +92,12 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return joined
 
 
-def run_starts(values: Array) -> Array:
-    """The positions at which a new run of equal values begins."""
+def run_starts(values: Array, *others: Array) -> Array:
+    """The positions at which a new run of equal values begins, in any of the arrays."""
     changes = np.ones(len(values), dtype=bool)
     np.not_equal(values[1:], values[:-1], out=changes[1:])
+    for other in others:
+        changes[1:] |= other[1:] != other[:-1]
     return np.flatnonzero(changes)
 
 

@@ -95,9 +95,15 @@ def fall_through(
     `look_up(tier number, forecasts, rows)` answers for some of the rows, in the tier's unit and
     with NaN where it has too few scores. Axes after (row, step, level, tail) pass through.
     """
-    rows: Array | slice = slice(None)
-    part = forecasts
+    thresholds = unserved = None
     for number, tier in enumerate(tiers):
+        rows: Array | slice = slice(None)
+        if unserved is not None:
+            divisor = tier.divisor(forecasts)
+            rows = unserved if divisor is None else unserved[~np.isnan(divisor.ravel()[unserved])]
+            if not len(rows):
+                continue
+        part = forecasts if unserved is None else forecasts.take(rows)
         found = look_up(number, part, rows)
         further_axes = (..., *[None] * (found.ndim - 4))
         if (divisor := tier.divisor(part)) is not None:
@@ -107,13 +113,12 @@ def fall_through(
             assert part.constant is not None
             steps = np.arange(1, part.horizon + 1) if scorer.cumulative else 1
             found = np.fmax(found, scorer.scores(part, part.constant * steps)[further_axes])
-        if number == 0:
+        if thresholds is None:
             thresholds = found
         else:
             thresholds[rows] = np.where(np.isnan(thresholds[rows]), found, thresholds[rows])
-        unserved = np.isnan(thresholds)
-        if not unserved.any():
+        if not (unknown := np.isnan(thresholds)).any():
             break
-        rows = np.flatnonzero(unserved.reshape(len(unserved), -1).any(axis=1))
-        part = forecasts.take(rows)
+        unserved = np.flatnonzero(unknown.reshape(len(unknown), -1).any(axis=1))
+    assert thresholds is not None
     return thresholds

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from conformalforecast.calibration import reading
 from conformalforecast.calibration.calibrator import Calibrator
+from conformalforecast.calibration.issuing import with_intervals
 from conformalforecast.core.errors import OverlapWarning
-from conformalforecast.core.forecasts import Forecasts
-from conformalforecast.core.history import History, Past
+from conformalforecast.core.history import History
 from conformalforecast.diagnostics.intervals import Intervals
 from conformalforecast.diagnostics.report import Report
-from conformalforecast.frames.columns import require_columns, with_arrays
+from conformalforecast.frames.columns import require_columns
 from conformalforecast.frames.keys import Keys
 from conformalforecast.frames.names import Names
 
@@ -51,7 +51,8 @@ def evaluate(
         pipeline.past.actuals,
         held_out=False,
     )
-    prepared, bounds = pipeline.replay(forecasts, replace(pipeline.past, actuals=history))
+    issued = pipeline.replay(forecasts, replace(pipeline.past, actuals=history))
+    prepared, bounds = issued.forecasts, issued.bounds
     assert prepared.actual is not None
     series, origin = (np.repeat(key, fitted.horizon) for key in (prepared.series, prepared.origin))
     date = origin + np.tile(np.arange(1, fitted.horizon + 1), len(prepared))
@@ -115,11 +116,10 @@ def replay(fitted: Calibrator, cv_df: Any) -> Any:
     rows = fitted.read_forecasts(layout, cv_df, "cv_df")
     require_columns(rows.frame, "cv_df", layout.keys.names.keys)
     forecasts, pivot = reading.read_backtest(layout, rows, None, fitted.horizon)
-    prepared, bounds = fitted.pipeline.replay(forecasts, _revealed(forecasts, fitted.pipeline.past))
-    tables = fitted.interval_tables(prepared, bounds)
-    return with_arrays(
-        rows.frame, {name: pivot.gather(t) for name, t in tables.items()}
-    ).to_native()
+    past = fitted.pipeline.past
+    past = replace(past, actuals=History.from_actuals(forecasts).merged(past.actuals))
+    issued = fitted.pipeline.replay(forecasts, past)
+    return with_intervals(rows.frame, pivot, fitted.added_columns(), issued).to_native()
 
 
 def plot_fan(
@@ -144,10 +144,6 @@ def plot_fan(
     intervals = Intervals.read(frame, model, history, Keys(names), None, None)
     first = intervals.keys.ids.values[intervals.series.min()]
     return plots.fan(intervals, first if series is None else series, ax)
-
-
-def _revealed(forecasts: Forecasts, past: Past) -> Past:
-    return replace(past, actuals=History.from_actuals(forecasts).merged(past.actuals))
 
 
 def _report(intervals: Intervals, season_length: int | None, overlapping: int) -> Report:

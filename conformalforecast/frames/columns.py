@@ -6,12 +6,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from conformalforecast.core.arrays import Array
+from conformalforecast.core.arrays import Array, run_starts
 from conformalforecast.core.errors import InvalidInput
 
 Frame = nw.DataFrame[Any]
 Column = nw.Series[Any]
 
+_SAMPLE = 2_000
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
@@ -59,6 +60,26 @@ def numbers(column: Column) -> Array:
 
 def factorize(column: Column) -> tuple[Array, Any]:
     """A code for each row, -1 for nulls, and a pandas Index of the distinct values."""
+    # Ids and cutoffs come in long runs, and finding a run costs far less than hashing its rows.
+    if len(column) > 10 * _SAMPLE and len(_run_starts(column.head(_SAMPLE))) < _SAMPLE // 5:
+        starts = _run_starts(column)
+        codes, distinct = _factorize(column[starts])
+        return np.repeat(codes, np.diff(starts, append=len(column))), distinct
+    return _factorize(column)
+
+
+def _run_starts(column: Column) -> Array:
+    if column.implementation.is_pandas() and isinstance(column.to_native().dtype, np.dtype):
+        values = column.to_numpy()
+        # The bytes of an object array are addresses. Equal texts at two addresses just start a run.
+        return run_starts(
+            np.frombuffer(values.tobytes(), np.intp) if values.dtype.kind == "O" else values
+        )
+    changes = (column != column.shift(1)).fill_null(True).to_numpy()
+    return np.flatnonzero(changes)
+
+
+def _factorize(column: Column) -> tuple[Array, Any]:
     import pandas as pd
 
     if column.implementation.is_pandas():

@@ -47,6 +47,12 @@ class Layout(Saved):
         """A layout that can read new labels while this one stays as it is."""
         return replace(self, keys=replace(self.keys), categories=dict(self.categories))
 
+    def for_other_series(self) -> Layout:
+        """The same columns, categories and time grid, with no ids yet."""
+        groups = None if self.static_groups is None else self.static_groups[:0]
+        keys = Keys(self.keys.names, grid=self.keys.grid)
+        return replace(self.copy(), keys=keys, static_groups=groups)
+
     def choose_extras(self, rows: Rows, covariates: Sequence[str] | None) -> None:
         """Settle on the model's own band and on covariates: those named, or all that could be."""
         frame = rows.frame
@@ -181,15 +187,6 @@ class Layout(Saved):
             column = nw.new_series(self.by, table(self.by).ravel(), backend="pandas")
             group = self._encode(column).reshape(-1, shape[2])
         return replace(forecasts, group=group, columns=columns)
-
-    def output_columns(self, levels: Sequence[float], bounds: Array) -> dict[str, Array]:
-        """(row, step, level, 2) bounds by column name, from the lowest bound to the highest."""
-        lows = [(i, 0, "lo") for i in reversed(range(len(levels)))]
-        highs = [(i, 1, "hi") for i in range(len(levels))]
-        return {
-            names.bound_column(self.model, side, levels[i]): bounds[:, :, i, end]
-            for i, end, side in lows + highs
-        }
 
 
 def midpoint(quantiles: Array) -> Array:

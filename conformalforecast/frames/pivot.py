@@ -44,14 +44,15 @@ class Pivot:
         span = int(origins.max() - earliest) + 1
         if span * (int(rows.series.max()) + 1) > NEVER:
             check_size(span, "The range of cutoffs")
-        keys = rows.series * span
-        keys += origins
-        keys -= earliest
-        starts = run_starts(keys)
-        codes, distinct = pd.factorize(keys[starts], sort=True)
+        starts = run_starts(rows.series, origins)
+        keys = rows.series[starts] * span + (origins[starts] - earliest)
+        is_sorted = (keys[1:] > keys[:-1]).all()
+        codes, distinct = (
+            (np.arange(len(keys)), keys) if is_sorted else pd.factorize(keys, sort=True)
+        )
         size = len(distinct) * horizon
         check_size(size, f"{len(distinct):,} origins of {horizon:,} steps")
-        cells += np.repeat(codes * horizon - 1, np.diff(starts, append=len(keys)))
+        cells += np.repeat(codes * horizon - 1, np.diff(starts, append=len(cells)))
 
         series, origin = np.divmod(distinct, span)
         if len(cells) == size and (cells[1:] > cells[:-1]).all():

@@ -29,6 +29,10 @@ class AdaptiveConformalInference(OnlineMethod):
         if self.gamma is not None:
             check_between(self.gamma, "gamma", 0, np.inf)
 
+    @property
+    def largest_step(self) -> float:
+        return self.gamma or 0.0
+
     def initial_state(self) -> Arrays:
         return {"alpha": self.scorer.alphas}
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from conformalforecast.calibration.engines.base import THRESHOLD, Arrays, Outcomes
 from conformalforecast.calibration.engines.rolling import RecentScores
 from conformalforecast.calibration.online import OnlineMethod
-from conformalforecast.core.arrays import check_between, check_count
+from conformalforecast.core.arrays import Array, check_between, check_count
 
 # Experts agree at first. Without a floor, their learning rates would start out enormous.
 _SMALLEST_REGRET = 0.03
@@ -19,7 +20,7 @@ class AggregatedAdaptiveConformalInference(OnlineMethod):
     """Several ACI experts with different step sizes, blended by their pinball losses.
 
     The blend is Bernstein online aggregation (Zaffran et al., 2022). It works on thresholds, so the
-    band follows the forecast, and an infinite expert counts as one `spread` beyond the finite ones.
+    band follows the forecast, and an infinite expert counts as one typical score beyond the finite.
     No coverage theorem is known.
 
     Args:
@@ -38,41 +39,56 @@ class AggregatedAdaptiveConformalInference(OnlineMethod):
             tuple(0.0 if g == 0 else check_between(g, "A gamma", 0, np.inf) for g in self.gammas),
         )
 
+    @property
+    def largest_step(self) -> float:
+        return max(self.gammas)
+
     def initial_state(self) -> Arrays:
         alpha = np.repeat(self.scorer.alphas[..., None], len(self.gammas), axis=-1)
-        zeros = dict.fromkeys(("loss", "variance", "largest", "rate"), np.zeros_like(alpha))
-        return {"alpha": alpha, "weight": np.full_like(alpha, 1 / len(self.gammas)), **zeros}
+        return {
+            "alpha": alpha,
+            "weight": np.full_like(alpha, 1 / len(self.gammas)),
+            **dict.fromkeys(("loss", "variance", "largest", "rate"), np.zeros_like(alpha)),
+            **dict.fromkeys(("unit", "count"), np.zeros_like(self.scorer.alphas)),
+        }
 
     def propose(self, state: Arrays, recent: RecentScores) -> Arrays:
-        asked, spread = recent.quantile(state["alpha"]), recent.spread()[..., None]
-        nominal = recent.quantile(self.scorer.alphas)[..., None]
-        finite = np.where(np.isfinite(asked), asked, nominal)
-        low, high = finite.min(axis=-1, keepdims=True), finite.max(axis=-1, keepdims=True)
-        experts = np.clip(
-            asked, np.minimum(low, nominal) - spread, np.maximum(high, nominal) + spread
+        asked, nominal = recent.quantile(state["alpha"]), recent.quantile(self.scorer.alphas)
+        finite = np.where(np.isfinite(asked), asked, nominal[..., None])
+        low, high = (
+            reduce(extreme, _experts(finite), nominal) for extreme in (np.minimum, np.maximum)
         )
-        # Averaging distances from one expert returns that very value when all agree.
-        blend = low + (state["weight"] * (experts - low)).sum(axis=-1, keepdims=True)
-        lead = (experts - blend) / np.where(spread > 0, spread, np.inf)
-        return {THRESHOLD: blend[..., 0], "asked": asked, "lead": lead}
+        unit = state["unit"]
+        experts = np.clip(asked, (low - unit)[..., None], (high + unit)[..., None])
+        # Averaging distances from the lowest gives that very value when all experts agree.
+        blend = low + sum(_experts(state["weight"] * (experts - low[..., None])))
+        lead = (experts - blend[..., None]) / np.where(unit > 0, unit, np.inf)[..., None]
+        return {THRESHOLD: blend, "nominal": nominal, "asked": asked, "lead": lead}
 
     def adapt(self, state: Arrays, outcomes: Outcomes) -> Arrays:
         target, notes = self.scorer.alphas[..., None], outcomes.notes
         expert_missed = outcomes.score[..., None] > notes["asked"]
-        regret = (target - outcomes.missed[..., None]) * np.nan_to_num(notes["lead"])
+        regret = (target - outcomes.missed[..., None]) * notes["lead"]
         variance = state["variance"] + regret**2
         largest = np.maximum(state["largest"], np.abs(regret))
-        bound = 2 ** (1 + np.ceil(np.log2(_SMALLEST_REGRET + largest)))
+        bound = np.ldexp(2.0, np.frexp(_SMALLEST_REGRET + largest)[1])
         gain = state["rate"] * regret
         loss = state["loss"] + (regret * (1 + gain) + bound * (gain > 0.5)) / 2
         rate = 1 / np.maximum(bound, np.sqrt(variance / np.log(max(len(self.gammas), 2))))
         exponent = -rate * loss
-        weight = rate * np.exp(exponent - exponent.max(axis=-1, keepdims=True))
+        weight = rate * np.exp(exponent - reduce(np.maximum, _experts(exponent))[..., None])
         return {
             "alpha": state["alpha"] + np.array(self.gammas) * (target - expert_missed),
-            "weight": weight / weight.sum(axis=-1, keepdims=True),
+            "weight": weight / reduce(np.add, _experts(weight))[..., None],
             "loss": loss,
             "variance": variance,
             "largest": largest,
             "rate": rate,
+            "unit": outcomes.next_unit(state["unit"], state["count"], notes["nominal"]),
+            "count": state["count"] + 1,
         }
+
+
+def _experts(values: Array) -> list[Array]:
+    """One array for each expert. NumPy's own reductions are slow along so short an axis."""
+    return [values[..., expert] for expert in range(values.shape[-1])]

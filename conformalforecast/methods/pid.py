@@ -15,7 +15,7 @@ class ConformalPID(OnlineMethod):
     """A forecast of the score, corrected by a tracker and by the running excess of misses.
 
     The threshold is D + P + I (Angelopoulos, Candès and Tibshirani, 2023). D is the conformal
-    quantile of recent scores, and u is their spread. Each outcome adds
+    quantile of recent scores, and u is their mean distance from it. Each outcome adds
     learning_rate u (miss - alpha) / sqrt(h) to P at step h. With E = sum(miss - alpha) over t
     outcomes, I = gain u tan(E ln(t) / (saturation t)), infinite beyond a right angle. So for any
     sequence the miss rate is within pi saturation / (2 ln t) + h / t of alpha.
@@ -26,8 +26,8 @@ class ConformalPID(OnlineMethod):
         saturation: Smaller values tighten the long-run bound and make infinite intervals likelier.
     """
 
-    learning_rate: float = 0.1
-    gain: float = 1.0
+    learning_rate: float = 0.03
+    gain: float = 0.5
     saturation: float = 3.0
 
     def __post_init__(self) -> None:
@@ -36,21 +36,25 @@ class ConformalPID(OnlineMethod):
             check_between(getattr(self, name), name, 0, np.inf)
 
     def initial_state(self) -> Arrays:
-        return dict.fromkeys(("tracker", "excess", "count"), np.zeros_like(self.scorer.alphas))
+        return dict.fromkeys(
+            ("tracker", "excess", "count", "unit"), np.zeros_like(self.scorer.alphas)
+        )
 
     def propose(self, state: Arrays, recent: RecentScores) -> Arrays:
-        unit, count = recent.spread(), np.maximum(state["count"], 1)
+        unit, count = state["unit"], np.maximum(state["count"], 1)
         angle = state["excess"] * np.log(count) / (self.saturation * count)
         saturated = np.abs(angle) >= np.pi / 2
         integral = np.where(saturated, np.copysign(np.inf, angle), self.gain * unit * np.tan(angle))
-        threshold = recent.quantile(self.scorer.alphas) + state["tracker"] + integral
-        return {THRESHOLD: threshold, "unit": unit}
+        nominal = recent.quantile(self.scorer.alphas)
+        return {THRESHOLD: nominal + state["tracker"] + integral, "nominal": nominal}
 
     def adapt(self, state: Arrays, outcomes: Outcomes) -> Arrays:
         error = outcomes.missed - self.scorer.alphas
-        step = self.learning_rate * outcomes.notes["unit"] * outcomes.damping
+        unit = outcomes.next_unit(state["unit"], state["count"], outcomes.notes["nominal"])
+        step = self.learning_rate * unit * outcomes.damping
         return {
             "tracker": state["tracker"] + step * error,
             "excess": state["excess"] + error,
             "count": state["count"] + 1,
+            "unit": unit,
         }

@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.calibration.engines.base import THRESHOLD, Arrays, Engine, quantiles_by_rate
+from conformalforecast.calibration.engines.base import (
+    THRESHOLD,
+    Arrays,
+    Engine,
+    Job,
+    quantiles_by_rate,
+)
 from conformalforecast.calibration.engines.fixed import equal_runs, step_keys
 from conformalforecast.calibration.method import Method
-from conformalforecast.calibration.pipeline import Job
 from conformalforecast.core.arrays import Array, RowIndex, find, ratio, run_starts
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import Forecasts
@@ -47,7 +52,9 @@ class WeightedSplit(Method):
     def fit_engine(self, job: Job) -> Engine:
         column = self.weight_col or DEFAULT_COLUMN
         weights = _weights(job.scorer, job.backtest, column)
-        tables = [WeightedScores.fit(tier, job.scorer, job.backtest, weights) for tier in job.tiers]
+        tables = job.tables(
+            lambda tier: WeightedScores.fit(tier, job.scorer, job.backtest, weights)
+        )
         return WeightedEngine(job.scorer, column, job.tiers, tables)
 
 

@@ -5,20 +5,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, split_by
+from conformalforecast.core.arrays import Array, find, ranges, run_starts, split_by, stable_order
 from conformalforecast.core.errors import UnsupportedOperation
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import Past
-from conformalforecast.core.pooling import SCALE_SPAN
+from conformalforecast.core.pooling import SCALE_SPAN, Tier
 from conformalforecast.core.records import Saved, Table
 from conformalforecast.core.scorer import Scorer
 
 THRESHOLD = "threshold"
 Arrays = dict[str, Array]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,17 @@ class Outcomes(Table):
         """1 / sqrt(delay), for step sizes: misses keep arriving after they have been acted on."""
         return 1 / np.sqrt(self.delay[:, None, None])
 
+    def next_unit(self, unit: Array, count: Array, reference: Array) -> Array:
+        """A running mean of |score - reference| over about 50 outcomes: a unit for step sizes."""
+        return unit + (np.abs(self.score - reference) - unit) / np.minimum(count + 1, 50)
+
     @classmethod
     def at(
-        cls, cells: Array, scorer: Scorer, issued: Issued, score: Array, missed: Array
+        cls, rows: Array, step: Array, scorer: Scorer, issued: Issued, score: Array, missed: Array
     ) -> Outcomes:
-        """From flat positions in the (row, step) tables of scores and misses."""
+        """From positions in the (row, step) tables of scores and misses."""
         forecasts = issued.forecasts
-        rows, step = np.divmod(cells, score.shape[1])
+        cells = rows * score.shape[1] + step
         delay = scorer.delays(forecasts.horizon)[step]
 
         def pick(table: Array) -> Array:
@@ -77,6 +82,28 @@ class Outcomes(Table):
             missed=pick(missed),
             notes={name: pick(values) for name, values in issued.notes.items()},
         )
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a method fits its engine on."""
+
+    scorer: Scorer
+    tiers: list[Tier]
+    backtest: Forecasts
+    past: Past
+    season_length: int | None
+    """From the frequency. None for plain arrays, whose rows need not be a time series."""
+    shared: Engine | None = None
+    """For one part of a panel: an engine fitted on a sample of it, to take the pools from."""
+
+    def tables(self, fit: Callable[[Tier], T]) -> list[T]:
+        """One table for each tier, for engines that keep them in `tables`."""
+        shared = getattr(self.shared, "tables", None)
+        return [
+            fit(tier) if tier.per_series or not shared else shared[i]
+            for i, tier in enumerate(self.tiers)
+        ]
 
 
 @dataclass
@@ -138,34 +165,44 @@ class Engine(Saved, ABC):
         outside = self.scorer.outside(issued.bounds, actual)
         return (score > thresholds) & (outside | (thresholds == -np.inf))
 
-    def replay(self, forecasts: Forecasts) -> Array:
-        """Issue each row at its origin, and learn each actual on its date. Returns the bounds."""
-        actual = forecasts.actual
-        assert actual is not None
-        score = self.scorer.scores(forecasts, actual)
-        known = np.flatnonzero(~np.isnan(score[:, :, 0, 0]))
-        dates = forecasts.origin[:, None] + self.scorer.delays(forecasts.horizon)
-        due, made = dict(split_by(dates.ravel()[known])), dict(split_by(forecasts.origin))
+    def replay(self, forecasts: Forecasts, *, issuing: bool = True) -> Array:
+        """Issue each row at its origin, and learn each actual on its date. Returns the bounds.
+
+        Without `issuing`, only the scores are learned, and the bounds are left blank.
+        """
+        # In order of time, what one date needs lies close together in memory.
+        order = stable_order(forecasts.origin)
+        forecasts = forecasts.take(order)
+        assert forecasts.actual is not None
+        score = self.scorer.scores(forecasts, forecasts.actual)
+        known = ~np.isnan(score[:, :, 0, 0])
+        has_gaps, delays = not known.all(), self.scorer.delays(forecasts.horizon)
+        starts = run_starts(forecasts.origin)
+        origins, sizes = forecasts.origin[starts], np.append(np.diff(starts, append=len(order)), 0)
+        starts = np.append(starts, 0)
 
         def room_for(values: Array) -> Array:
-            return np.empty((len(forecasts), *values.shape[1:]), dtype=values.dtype)
+            return np.empty((len(order), *values.shape[1:]), dtype=values.dtype)
 
         sample = self.issue(forecasts.take(slice(1)))
-        notes = {name: room_for(values) for name, values in sample.notes.items()}
-        record = replace(sample, forecasts=forecasts, bounds=room_for(sample.bounds), notes=notes)
-        missed = np.empty(notes[THRESHOLD].shape, dtype=bool)
-        for date in sorted({*due, *made}):
-            if date in due:
-                self.learn(Outcomes.at(known[due[date]], self.scorer, record, score, missed))
-            if date in made:
-                rows = made[date]
-                issued = self.issue(forecasts.take(rows))
-                record.bounds[rows] = issued.bounds
-                missed[rows] = self.missed(
-                    issued, actual.take(rows, axis=0), score.take(rows, axis=0)
-                )
+        notes = {name: room_for(values) for name, values in sample.notes.items() if issuing}
+        record = Issued(forecasts, room_for(sample.bounds), notes)
+        missed = np.zeros((*known.shape, *self.scorer.alphas.shape), dtype=bool)
+        lags = np.append(delays, 0)
+        for date in np.unique(origins[:, None] + lags):
+            *due, today = find(origins, date - lags)
+            rows, step = ranges(starts[due], sizes[due]), np.repeat(np.arange(len(due)), sizes[due])
+            if has_gaps:
+                rows, step = rows[scored := known[rows, step]], step[scored]
+            if len(rows):
+                self.learn(Outcomes.at(rows, step, self.scorer, record, score, missed))
+            if issuing and today >= 0:
+                made = slice(starts[today], starts[today] + sizes[today])
+                issued = self.issue(forecasts.take(made))
+                record.bounds[order[made]] = issued.bounds
+                missed[made] = self.missed(issued, forecasts.actual[made], score[made])
                 for name, values in issued.notes.items():
-                    notes[name][rows] = values
+                    notes[name][made] = values
         return record.bounds
 
 

@@ -11,6 +11,7 @@ from conformalforecast.calibration.engines.base import (
     THRESHOLD,
     Arrays,
     Engine,
+    Job,
     as_quantiles,
     narrowest_band,
     tail_rates,
@@ -25,13 +26,17 @@ from conformalforecast.core.arrays import (
     stable_order,
 )
 from conformalforecast.core.forecasts import Forecasts
+from conformalforecast.core.history import Past
 from conformalforecast.core.pooling import Tier, fall_through
 from conformalforecast.core.ranks import pick_sorted
 from conformalforecast.core.records import Saved
 from conformalforecast.core.scorer import Scorer
+from conformalforecast.core.threads import in_threads
 
 # Scores are made and sorted in blocks that stay in the processor's cache.
-_BLOCK = 48_000
+_BLOCK = 100_000
+# A pool that only stands in for other tiers is a seeded sample of at most this many origins.
+_FALLBACK_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,21 @@ class Thresholds(Saved):
     values: Array
 
     @classmethod
-    def fit(cls, tier: Tier, scorer: Scorer, backtest: Forecasts) -> Thresholds:
+    def fit(
+        cls, tier: Tier, scorer: Scorer, backtest: Forecasts, *, is_fallback: bool
+    ) -> Thresholds:
         def scores(rows: RowIndex) -> Array:
             part = backtest.take(rows)
             values, divisor = scorer.scores(part, part.actual), tier.divisor(part)
             return values if divisor is None else np.divide(values, divisor, out=values)
 
-        if (divisor := tier.divisor(backtest)) is not None and np.isnan(divisor).mean() > 0.5:
-            backtest = backtest.take(np.flatnonzero(~np.isnan(divisor)))
+        if (divisor := tier.divisor(backtest)) is not None:
+            usable = np.flatnonzero(~np.isnan(divisor))
+            if is_fallback and not tier.per_group and len(usable) > _FALLBACK_ROWS:
+                usable = np.sort(
+                    np.random.default_rng(0).choice(usable, _FALLBACK_ROWS, replace=False)
+                )
+            backtest = backtest.take(usable)
         if not tier.per_group:
             keys = tier.keys(backtest.series, None)
             return cls._of(keys, scores, scores(slice(0)), scorer.alphas)
@@ -67,11 +79,15 @@ class Thresholds(Saved):
         keys = keys if order is None else keys[order]
         starts = run_starts(keys)
         values = np.full((len(starts) + 1, sample.shape[1], *alphas.shape), np.nan, sample.dtype)
-        for cells, rows, count in equal_runs(starts, len(keys), int(np.prod(sample.shape[1:]))):
+
+        def fill(run: tuple[Array, RowIndex, int]) -> None:
+            cells, rows, count = run
             block = scores(rows if order is None else order[rows])
             block = block.reshape(-1, count, *block.shape[1:]).transpose(0, 2, 3, 4, 1).copy()
             block.sort()
             values[cells] = pick_sorted(block, alphas)
+
+        in_threads(fill, list(equal_runs(starts, len(keys), int(np.prod(sample.shape[1:])))))
         return cls(keys[starts], values)
 
     def look_up(self, tier: Tier, scorer: Scorer, forecasts: Forecasts) -> Array:
@@ -113,13 +129,13 @@ class FixedEngine(Engine):
         self._quantile_engine: FixedEngine | None = None
 
     @classmethod
-    def fit(
-        cls, scorer: Scorer, tiers: list[Tier], backtest: Forecasts, *, keep: bool
-    ) -> FixedEngine:
-        tables = [Thresholds.fit(tier, scorer, backtest) for tier in tiers]
-        return cls(
-            scorer, tiers, tables, narrowest_band(replace(backtest, columns={})) if keep else None
+    def fit(cls, job: Job, *, keep: bool) -> FixedEngine:
+        scorer, backtest = job.scorer, job.backtest
+        tables = job.tables(
+            lambda tier: Thresholds.fit(tier, scorer, backtest, is_fallback=tier != job.tiers[0])
         )
+        kept = narrowest_band(replace(backtest, columns={})) if keep else None
+        return cls(scorer, job.tiers, tables, kept)
 
     def thresholds(self, forecasts: Forecasts) -> Arrays:
         def look_up(number: int, part: Forecasts, _: RowIndex) -> Array:
@@ -134,7 +150,9 @@ class FixedEngine(Engine):
         signed = replace(signed, alphas=tail_rates(signed, probabilities))
         engine = self._quantile_engine
         if engine is None or not np.array_equal(engine.scorer.alphas, signed.alphas):
-            engine = FixedEngine.fit(signed, self.tiers, self.backtest, keep=False)
+            engine = FixedEngine.fit(
+                Job(signed, self.tiers, self.backtest, Past.empty(), None), keep=False
+            )
             self._quantile_engine = engine
         forecasts = narrowest_band(forecasts)
         return as_quantiles(

@@ -1,7 +1,8 @@
 """Compiled loops over windows of scores. NumPy has no batched insertion into sorted rows.
 
-`values` is (cell, channel, slot). `stamps` holds the reading of a cell's clock when each score
-came, and the clock counts the dates on which the cell received any.
+`ring` is (cell, channel, slot), in order of arrival. A stamp is the reading of a cell's clock when
+a score came, and the clock counts the dates on which the cell received any. `top` holds the `held`
+largest scores of each ring, falling, with their `stamps`.
 """
 
 from collections.abc import Callable
@@ -16,140 +17,158 @@ from conformalforecast.core.ranks import ROUNDING
 F = TypeVar("F", bound=Callable[..., Any])
 # Indices are checked because they can come from a file.
 compiled: Callable[[F], F] = numba.njit(cache=True, boundscheck=True, error_model="numpy")
+inlined: Callable[[F], F] = numba.njit(inline="always")
 
 # Visits rows in a scattered order, so that a pool's sample favours no part of the panel.
 _STRIDE = 2_147_483_647
 
 
-@compiled
-def _settle(values: Array, stamps: Array, count: int, hole: int, score: float, stamp: int) -> None:
-    """Put a score in the vacant slot of a sorted window, and slide it to its place."""
-    while hole > 0 and values[hole - 1] > score:
-        values[hole], stamps[hole] = values[hole - 1], stamps[hole - 1]
+@inlined
+def _offer(top: Array, stamps: Array, row: int, held: int, score: float, stamp: int) -> int:
+    """Insert a score in a sorted row, dropping the smallest if it is full. Returns its length."""
+    hole = min(held, top.shape[1] - 1)
+    if hole < held and score <= top[row, hole]:
+        return held
+    while hole > 0 and top[row, hole - 1] < score:
+        top[row, hole], stamps[row, hole] = top[row, hole - 1], stamps[row, hole - 1]
         hole -= 1
-    while hole < count - 1 and values[hole + 1] < score:
-        values[hole], stamps[hole] = values[hole + 1], stamps[hole + 1]
-        hole += 1
-    values[hole], stamps[hole] = score, stamp
+    top[row, hole], stamps[row, hole] = score, stamp
+    return min(held + 1, top.shape[1])
 
 
 @compiled
-def insert_sorted(values: Array, stamps: Array, clocks: Array, cells: Array, scores: Array) -> None:
-    """Add each row of scores to its cell, in place of the oldest once the window is full."""
-    size = values.shape[2]
-    for row, cell in enumerate(cells):
-        clock = clocks[cell]
-        clocks[cell] += 1
-        for channel in range(values.shape[1]):
-            hole = clock
-            if clock >= size:
-                hole = 0
-                while hole < size - 1 and stamps[cell, channel, hole] != clock - size:
-                    hole += 1
-            count = min(clock + 1, size)
-            _settle(
-                values[cell, channel],
-                stamps[cell, channel],
-                count,
-                hole,
-                scores[row, channel],
-                clock,
-            )
+def _refill(ring: Array, top: Array, stamps: Array, row: int, clock: int) -> int:
+    held = 0
+    for stamp in range(max(clock - ring.shape[1], 0), clock):
+        held = _offer(top, stamps, row, held, ring[row, stamp % ring.shape[1]], stamp)
+    return held
 
 
 @compiled
-def replace_scores(
-    values: Array, stamps: Array, counts: Array, cells: Array, old: Array, new: Array, ordered: bool
+def push(
+    ring: Array, top: Array, stamps: Array, held: Array, clocks: Array, cells: Array, scores: Array
 ) -> None:
-    """Swap each old score that is still stored for the new one, which keeps its age."""
-    for row, cell in enumerate(cells):
-        count = min(counts[cell], values.shape[2])
-        for channel in range(values.shape[1]):
-            window, ages = values[cell, channel], stamps[cell, channel]
-            hole = -1
-            for slot in range(count):
-                if window[slot] == old[row, channel] and (hole < 0 or ages[slot] > ages[hole]):
-                    hole = slot
-            if hole >= 0 and ordered:
-                _settle(window, ages, count, hole, new[row, channel], ages[hole])
-            elif hole >= 0:
-                window[hole] = new[row, channel]
+    """Add each row of scores to its cell, in place of the oldest once the ring is full."""
+    size, channels = ring.shape[1], scores.shape[1]
+    for event in range(len(cells)):
+        clock = clocks[cells[event]]
+        clocks[cells[event]] = clock + 1
+        slot = clock if clock < size else clock % size
+        for channel in range(channels):
+            row, score = cells[event] * channels + channel, scores[event, channel]
+            length = held[row]
+            if clock >= size and ring[row, slot] >= top[row, length - 1]:
+                kept = 0
+                for place in range(length):
+                    top[row, kept], stamps[row, kept] = top[row, place], stamps[row, place]
+                    kept += stamps[row, place] != clock - size
+                length = kept
+            ring[row, slot] = score
+            # A score below the smallest held may also be below some that are not held.
+            if length == min(clock, size - 1) or (length and score > top[row, length - 1]):
+                length = _offer(top, stamps, row, length, score, clock)
+            if length < min(clock + 1, (2 * top.shape[1] + 2) // 3):
+                length = _refill(ring, top, stamps, row, clock + 1)
+            held[row] = length
 
 
 @compiled
-def append_sample(
-    values: Array,
+def refill(
+    ring: Array, top: Array, stamps: Array, held: Array, clocks: Array, cells: Array
+) -> None:
+    channels = len(ring) // len(clocks)
+    for cell in cells:
+        for row in range(cell * channels, (cell + 1) * channels):
+            held[row] = _refill(ring, top, stamps, row, clocks[cell])
+
+
+@compiled
+def swap(ring: Array, counts: Array, cells: Array, old: Array, new: Array) -> None:
+    """Replace the newest copy of each old score that is still stored."""
+    size, channels = ring.shape[1], old.shape[1]
+    for event, cell in enumerate(cells):
+        for channel in range(channels):
+            row = cell * channels + channel
+            for arrival in range(counts[cell] - 1, max(counts[cell] - size, 0) - 1, -1):
+                if ring[row, arrival % size] == old[event, channel]:
+                    ring[row, arrival % size] = new[event, channel]
+                    break
+
+
+@compiled
+def sample(
+    ring: Array,
     stamps: Array,
     clocks: Array,
-    totals: Array,
+    counts: Array,
     cells: Array,
     scores: Array,
-    divisors: Array,
     quota: int,
 ) -> None:
-    """Add one date's scaled scores to unsorted rings. A full ring takes `quota` and no more."""
-    size, rows = values.shape[2], len(cells)
+    """Add one date's scores, leaving out NaN. A full ring takes `quota` of them and no more."""
+    size, (events, channels) = ring.shape[1], scores.shape
     taken = np.zeros(len(clocks), dtype=np.int64)
-    row, stride = clocks.sum() * quota % rows, _STRIDE % rows
-    for _ in range(rows):
-        row = row + stride - rows if row + stride >= rows else row + stride
-        cell = cells[row]
-        if np.isnan(divisors[row]) or (taken[cell] >= quota and totals[cell] >= size):
+    event, stride = clocks.sum() * quota % events, _STRIDE % events
+    for _ in range(events):
+        event = event + stride - events if event + stride >= events else event + stride
+        cell = cells[event]
+        if np.isnan(scores[event, 0]) or (taken[cell] >= quota and counts[cell] >= size):
             continue
-        slot = totals[cell] % size
-        for channel in range(values.shape[1]):
-            values[cell, channel, slot] = scores[row, channel] / divisors[row]
-            stamps[cell, channel, slot] = clocks[cell]
+        slot = counts[cell] % size
+        for channel in range(channels):
+            ring[cell * channels + channel, slot] = scores[event, channel]
+        stamps[cell, slot] = clocks[cell]
         taken[cell] += 1
-        totals[cell] += 1
+        counts[cell] += 1
     clocks += taken > 0
 
 
 @compiled
 def pick(
-    values: Array,
+    top: Array,
     stamps: Array,
+    held: Array,
     clocks: Array,
     counts: Array,
+    totals: Array,
     cells: Array,
     alphas: Array,
+    channel_of: Array,
     decay: Array,
-) -> Array:
-    """Thresholds of sorted windows at (row or 1, level, tail, variant) miss rates.
+) -> tuple[Array, Array]:
+    """Thresholds at (query or 1, rate) miss rates, and which queries reach below the scores held.
 
-    `decay[age]` weighs the scores, against 1 for the forecast itself; if it is empty, all weigh 1.
-    NaN means too little weight for that rate.
+    A score weighs `decay[age]`, or 1 if that is empty, and a cell's weigh `totals` together. The
+    forecast itself weighs 1. NaN means too little weight for that rate.
     """
-    _, levels, tails, variants = alphas.shape
-    found = np.empty((len(cells), levels, tails, variants))
-    bands = values.shape[1] // tails
-    for row, cell in enumerate(cells):
-        count = min(counts[cell], values.shape[2])
-        for level in range(levels):
-            for tail in range(tails):
-                channel = min(level, bands - 1) * tails + tail
-                total = count + 1.0
-                if len(decay):
-                    total = 1.0
-                    for slot in range(count):
-                        total += decay[
-                            min(clocks[cell] - stamps[cell, channel, slot], len(decay) - 1)
-                        ]
-                for variant in range(variants):
-                    alpha = alphas[min(row, len(alphas) - 1), level, tail, variant]
-                    rank = int(np.ceil(total * (1 - ROUNDING - alpha)))
-                    if len(decay):
-                        # Drop the largest scores for as long as the weight above stays within alpha.
-                        rank, above = count + 1, 1.0
-                        while rank > 0 and above <= total * (alpha + ROUNDING):
-                            rank -= 1
-                            age = clocks[cell] - stamps[cell, channel, rank - 1]
-                            above += decay[min(age, len(decay) - 1)]
-                    if alpha <= 0:
-                        threshold = np.inf
-                    elif rank > count or count == 0:
-                        threshold = np.nan
-                    else:
-                        threshold = values[cell, channel, rank - 1] if rank > 0 else -np.inf
-                    found[row, level, tail, variant] = threshold
-    return found
+    found = np.empty((len(cells), alphas.shape[1]))
+    too_deep = np.zeros(len(cells), dtype=np.bool_)
+    channels = len(top) // len(clocks)
+    for query in range(len(cells)):
+        cell = cells[query]
+        for rate in range(alphas.shape[1]):
+            alpha, row = (
+                alphas[min(query, len(alphas) - 1), rate],
+                cell * channels + channel_of[rate],
+            )
+            # The threshold is the lowest score that leaves at most alpha of the weight above it.
+            allowance = (totals[query] + 1) * (min(alpha, 2.0) + ROUNDING) - 1
+            depth = int(allowance)
+            if len(decay):
+                depth = 0
+                while depth < held[row]:
+                    allowance -= decay[clocks[cell] - stamps[row, depth]]
+                    if allowance < 0:
+                        break
+                    depth += 1
+            if alpha <= 0:
+                found[query, rate] = np.inf
+            elif (totals[query] + 1) * (alpha + ROUNDING) < 1 or counts[query] == 0:
+                found[query, rate] = np.nan
+            elif depth >= counts[query]:
+                found[query, rate] = -np.inf
+            elif depth >= held[row]:
+                too_deep[query] = True
+            else:
+                found[query, rate] = top[row, depth]
+    return found, too_deep

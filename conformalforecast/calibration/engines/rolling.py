@@ -12,17 +12,18 @@ from conformalforecast.calibration.engines.base import (
     THRESHOLD,
     Arrays,
     Engine,
+    Job,
     Outcomes,
     quantiles_by_rate,
 )
-from conformalforecast.calibration.engines.windows import Pool, Slots, Window
-from conformalforecast.core.arrays import Array, RowIndex, grown, split_by
+from conformalforecast.calibration.engines.windows import Pool, Rings, Slots, Window
+from conformalforecast.core.arrays import Array, RowIndex, grown, run_starts, split_by
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.pooling import Tier, fall_through
 from conformalforecast.core.records import Saved
-from conformalforecast.core.scorer import Scorer
 
 POOL_SIZE = 4_000
+FALLBACK_POOL_SIZE = 2_000
 GROUP_POOL_SIZE = 1_000
 _NO_DECAY = np.empty(0)
 
@@ -32,6 +33,8 @@ class Rule(Protocol):
 
     @property
     def decay(self) -> float: ...
+    @property
+    def largest_step(self) -> float: ...
     def initial_state(self) -> Arrays: ...
     def propose(self, state: Arrays, recent: RecentScores) -> Arrays: ...
     def adapt(self, state: Arrays, outcomes: Outcomes) -> Arrays: ...
@@ -43,20 +46,16 @@ class Store(Saved):
 
     tier: Tier
     slots: Slots
-    window: Window
+    scores: Rings
 
-    def cells(self, forecasts: Forecasts, steps: int) -> Array:
-        return _cells(self.tier, self.slots, forecasts, steps)
-
-    def read(self, outcomes: Outcomes, steps: int) -> tuple[Array, Array, Array | None]:
-        """The cells of outcomes, with room made for them, their scores and their divisors."""
+    def read(self, outcomes: Outcomes, steps: int) -> tuple[Array, Array]:
+        """The cells of outcomes, with room made for them, and their (row, channel) scores."""
         slots = self.slots.claim(self.tier.keys(outcomes.series, outcomes.group))
-        self.window.reserve(self.slots.cells_to_hold(len(self.window.values), steps))
-        divisors = None
-        if outcomes.scales is not None and self.tier.scale is not None:
-            divisors = outcomes.scales[:, self.tier.scale].copy()
+        self.scores.reserve(self.slots.cells_to_hold(len(self.scores.ring), steps))
         scores = outcomes.score.reshape(len(slots), -1).astype(np.float64, copy=False)
-        return slots * steps + outcomes.step, scores, divisors
+        if outcomes.scales is not None and self.tier.scale is not None:
+            scores = scores / outcomes.scales[:, self.tier.scale, None]
+        return slots * steps + outcomes.step, scores
 
 
 def _cells(tier: Tier, slots: Slots, forecasts: Forecasts, steps: int) -> Array:
@@ -86,31 +85,30 @@ class RecentScores:
         engine, rates = self.engine, np.asarray(alpha, dtype=np.float64)
         shared = rates.ndim == 2
         trailing = rates.shape[0 if shared else 2 :]
-        size = engine.stores[0].window.values.shape[2]
-        decay = _NO_DECAY if rho == 1 else rho ** np.arange(max(size, POOL_SIZE) + 1.0)
+        bands = engine.stores[0].scores.ring.shape[1] // trailing[1]
+        level, tail = np.indices(trailing).reshape(len(trailing), -1)[:2]
+        channel_of = np.minimum(level, bands - 1) * trailing[1] + tail
 
         def look_up(number: int, part: Forecasts, rows: RowIndex) -> Array:
             store = engine.stores[number]
-            cells = store.cells(part, engine.steps)
-            wanted = (rates if shared else rates[rows]).reshape(
-                1 if shared else cells.size, *trailing[:2], -1
+            cells = _cells(store.tier, store.slots, part, engine.steps)
+            wanted = np.ascontiguousarray(rates if shared else rates[rows]).reshape(
+                -1, len(channel_of)
             )
-            found = store.window.pick(cells.ravel(), np.ascontiguousarray(wanted), decay)
+            decay = _NO_DECAY if rho == 1 else rho ** np.arange(store.scores.size + 1.0)
+            found = store.scores.pick(cells.ravel(), wanted, channel_of, decay)
             return found.reshape(*cells.shape, *trailing)
 
         tiers = [store.tier for store in engine.stores]
         found = fall_through(tiers, engine.scorer, self.forecasts, look_up)
         if not shared and (unknown := np.isnan(found)).any():
             has_started = ~np.isnan(self.quantile(engine.scorer.alphas, rho))
-            found[unknown & has_started.reshape(*has_started.shape, *[1] * (found.ndim - 4))] = (
-                np.inf
-            )
+            found[unknown & _aligned(has_started, found)] = np.inf
         return found
 
-    def spread(self) -> Array:
-        """The gap between a high and a low recent score: a robust unit for step sizes."""
-        high = np.minimum(self.engine.scorer.alphas, 0.25)
-        return np.maximum(self.quantile(high) - self.quantile(np.full_like(high, 0.75)), 0)
+
+def _aligned(mask: Array, values: Array) -> Array:
+    return mask.reshape(*mask.shape, *[1] * (values.ndim - mask.ndim))
 
 
 @dataclass
@@ -127,30 +125,38 @@ class RollingEngine(Engine):
     state: Arrays
 
     @classmethod
-    def fit(
-        cls, rule: Rule, scorer: Scorer, tiers: list[Tier], backtest: Forecasts, window: int
-    ) -> RollingEngine:
+    def fit(cls, rule: Rule, job: Job, window: int) -> RollingEngine:
+        scorer, tiers, backtest = job.scorer, job.tiers, job.backtest
         sample = scorer.scores(backtest.take(slice(1)), backtest.point[:1])
         steps, channels = sample.shape[1], sample[0, 0].size
-        stores = []
+        stores, deepest = [], 2 * (scorer.alphas.max() + rule.largest_step)
         for tier in tiers:
-            size = max(GROUP_POOL_SIZE if tier.per_group else POOL_SIZE, 20 * scorer.needed)
+            size = POOL_SIZE if tier == tiers[0] else FALLBACK_POOL_SIZE
+            size = max(GROUP_POOL_SIZE if tier.per_group else size, 20 * scorer.needed)
             size = min(size, window * (int(backtest.series[-1]) + 1))
-            kept = Window.empty(channels, window) if tier.per_series else Pool.empty(channels, size)
+            kept = (
+                Window.empty(channels, window, deepest)
+                if tier.per_series
+                else Pool.empty(channels, size)
+            )
             stores.append(Store(tier, Slots(), kept))
         state = {name: start[None][:0] for name, start in rule.initial_state().items()}
-        engine = cls(
-            scorer, rule, steps, stores, Tier(True, backtest.group is not None), Slots(), state
+        owner = Tier(True, backtest.group is not None)
+        engine = cls(scorer, rule, steps, stores, owner, Slots(), state)
+        engine._make_room(
+            backtest if owner.per_group else backtest.take(run_starts(backtest.series))
         )
-        engine._make_room(backtest)
-        engine.replay(backtest)
+        engine.replay(backtest, issuing=bool(state))
+        if isinstance(job.shared, RollingEngine):
+            pairs = zip(engine.stores, job.shared.stores, strict=True)
+            engine.stores = [own if own.tier.per_series else shared for own, shared in pairs]
         return engine
 
     def _make_room(self, backtest: Forecasts) -> None:
         """Allocate once for all the series of a backtest."""
         for store in self.stores:
             store.slots.claim(store.tier.keys(backtest.series, backtest.group))
-            store.window.reserve(store.slots.cells_to_hold(0, self.steps))
+            store.scores.reserve(store.slots.cells_to_hold(0, self.steps))
         self._claim(backtest.series, backtest.group)
 
     def _claim(self, series: Array, group: Array | None) -> Array:
@@ -197,20 +203,29 @@ class RollingEngine(Engine):
         unissued = np.isnan(outcomes.notes[THRESHOLD])
         for name, after in self.rule.adapt(before, outcomes).items():
             if unissued.any():
-                after = np.where(
-                    unissued.reshape(*unissued.shape, *[1] * (after.ndim - 3)), before[name], after
-                )
+                after = np.where(_aligned(unissued, after), before[name], after)
             self.state[name][cells] = after
 
     def _remember(self, outcomes: Outcomes) -> None:
+        sample = None
         for store in self.stores:
-            store.window.add(*store.read(outcomes, self.steps))
+            if isinstance(store.scores, Pool) and not store.tier.per_group:
+                sample = sample or self._sample(outcomes, store.scores)
+            taken = sample if sample and not store.tier.per_group else outcomes
+            store.scores.add(*store.read(taken, self.steps))
+
+    def _sample(self, outcomes: Outcomes, pool: Pool) -> Outcomes:
+        """About as many of a large panel's outcomes as its pools can take, of other series each date."""
+        is_full = pool.counts[: self.steps].min() >= pool.size
+        stride = len(outcomes.date) // ((pool.quota if is_full else pool.size) * self.steps)
+        if stride < 2:
+            return outcomes
+        chosen = np.flatnonzero((outcomes.series + outcomes.date[0]) % stride == 0)
+        return replace(outcomes, notes={}).take(chosen) if len(chosen) else outcomes
 
     def revise(self, old: Outcomes, new: Outcomes) -> None:
         for store in self.stores if len(old.date) else ():
-            cells, before, divisors = store.read(old, self.steps)
-            scale = 1.0 if divisors is None else divisors[:, None]
-            store.window.replace(cells, before / scale, store.read(new, self.steps)[1] / scale)
+            store.scores.replace(*store.read(old, self.steps), store.read(new, self.steps)[1])
 
     def quantiles(self, forecasts: Forecasts, probabilities: Array) -> Array:
         def thresholds_at(part: Forecasts, rates: Array) -> Array:

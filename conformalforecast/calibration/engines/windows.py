@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
+from types import ModuleType
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from conformalforecast.core.forecasts import check_size
 from conformalforecast.core.records import Saved
 
 # A date may replace at most this share of a full pool, so a pool spans several dates.
-_POOL_TURNOVER = 8
+_POOL_TURNOVER = 16
 
 
 @dataclass
@@ -46,75 +48,131 @@ class Slots(Saved):
         return held if needed <= held else max(needed, (held // steps * 17 // 16) * steps)
 
 
-@dataclass
-class Window(Saved):
-    """The newest scores of each cell, kept sorted. A cell gets one score a date."""
+def _kernels() -> ModuleType:
+    """Importing Numba takes longer than importing all the rest, so it waits until it is needed."""
+    from conformalforecast.calibration.engines import kernels
 
-    values: Array
-    stamps: Array
-    clocks: Array
+    return kernels
+
+
+def _rows(table: Array) -> Array:
+    """(cell, channel, ...) as a view with one row for each cell and channel."""
+    return table.reshape(-1, *table.shape[2:])
+
+
+@dataclass
+class Rings(Saved, ABC):
+    """The newest scores of each cell, (cell, channel, slot), and how many each has ever had."""
+
+    ring: Array
     counts: Array
 
-    @classmethod
-    def empty(cls, channels: int, size: int) -> Window:
-        shape = 0, channels, size
-        counters = np.zeros((2, 0), dtype=np.int64)
-        return cls(np.zeros(shape), np.zeros(shape, dtype=np.int32), *counters)
+    @property
+    def size(self) -> int:
+        return int(self.ring.shape[2])
 
     def reserve(self, cells: int) -> None:
-        if cells > len(self.values):
-            check_size(cells * int(np.prod(self.values.shape[1:])), "The windows of recent scores")
-            self.values, self.stamps, self.clocks, self.counts = (
-                grown(array, cells)
-                for array in (self.values, self.stamps, self.clocks, self.counts)
-            )
+        if cells > len(self.ring):
+            check_size(cells * self.ring.shape[1] * self.size, "The windows of recent scores")
+            for name in (part.name for part in fields(self)):
+                setattr(self, name, grown(getattr(self, name), cells))
 
-    def add(self, cells: Array, scores: Array, divisors: Array | None) -> None:
-        from conformalforecast.calibration.engines import kernels
-
-        kernels.insert_sorted(self.values, self.stamps, self.clocks, cells, scores)
-        self.counts = self.clocks
+    @abstractmethod
+    def add(self, cells: Array, scores: Array) -> None:
+        """Take one date's (row, channel) scores."""
 
     def replace(self, cells: Array, old: Array, new: Array) -> None:
-        from conformalforecast.calibration.engines import kernels
+        _kernels().swap(_rows(self.ring), self.counts, cells, old, new)
 
-        ordered = type(self) is Window
-        kernels.replace_scores(self.values, self.stamps, self.counts, cells, old, new, ordered)
+    @abstractmethod
+    def _ages(self, cells: Array) -> Array:
+        """(cell, slot) ages of the stored scores, from 1."""
 
-    def pick(self, cells: Array, alphas: Array, decay: Array) -> Array:
-        from conformalforecast.calibration.engines import kernels
-
-        return kernels.pick(
-            self.values, self.stamps, self.clocks, self.counts, cells, alphas, decay
+    def pick(self, cells: Array, alphas: Array, channel_of: Array, decay: Array) -> Array:
+        """(row, rate) thresholds, by sorting the cells' rings."""
+        used = np.zeros(len(self.ring), dtype=bool)
+        used[cells] = True
+        distinct, position = np.flatnonzero(used), (np.cumsum(used) - 1)[cells]
+        counts = np.minimum(self.counts[distinct], self.size)
+        filled = np.arange(max(1, counts.max())) < counts[:, None]
+        negated = np.where(filled[:, None], -self.ring[distinct, :, : filled.shape[1]], np.inf)
+        stamps, totals = np.zeros((0, 0, 1), dtype=np.int32), counts.astype(np.float64)
+        if len(decay):
+            ages = self._ages(distinct)[:, : filled.shape[1]] * filled
+            stamps = np.take_along_axis(-ages[:, None], negated.argsort(), axis=-1).astype(np.int32)
+            totals = (decay[ages] * filled).sum(axis=1)
+        negated.sort()
+        held = np.repeat(counts, self.ring.shape[1]).astype(np.int32)
+        tops = _rows(-negated), _rows(stamps), held, np.zeros_like(counts)
+        # With the same rates for every row, each cell is asked once.
+        asked = np.arange(len(distinct)) if len(alphas) == 1 else position
+        found, _ = _kernels().pick(
+            *tops, counts[asked], totals[asked], asked, alphas, channel_of, decay
         )
+        return found[position] if len(alphas) == 1 else found
 
 
 @dataclass
-class Pool(Window):
-    """A rolling sample of many series' scores. Most dates never read it, so it is sorted on demand."""
+class Window(Rings):
+    """One series' scores, one a date. The largest are also kept sorted, since thresholds lie there."""
 
-    def add(self, cells: Array, scores: Array, divisors: Array | None) -> None:
-        from conformalforecast.calibration.engines import kernels
+    top: Array
+    stamps: Array
+    held: Array
 
-        quota = max(1, self.values.shape[2] // _POOL_TURNOVER)
-        divisors = np.ones(len(cells)) if divisors is None else divisors
-        state = self.values, self.stamps, self.clocks, self.counts
-        kernels.append_sample(*state, cells, scores, divisors, quota)
+    @classmethod
+    def empty(cls, channels: int, size: int, deepest_rate: float) -> Window:
+        depth = 0, channels, min(size, int(1.5 * deepest_rate * size) + 4)
+        ring, counts = np.zeros((0, channels, size)), np.zeros(0, dtype=np.int64)
+        return cls(
+            ring, counts, np.zeros(depth), np.zeros(depth, np.int32), np.zeros(depth[:2], np.int32)
+        )
 
-    def pick(self, cells: Array, alphas: Array, decay: Array) -> Array:
-        from conformalforecast.calibration.engines import kernels
+    @property
+    def _tops(self) -> tuple[Array, ...]:
+        return _rows(self.top), _rows(self.stamps), _rows(self.held), self.counts
 
-        used = np.zeros(len(self.values), dtype=bool)
-        used[cells] = True
-        position, counts = (np.cumsum(used) - 1)[cells], self.counts[used]
-        size = max(1, min(self.values.shape[2], counts.max()))
-        vacant = np.arange(size) >= counts[:, None, None]
-        values = np.where(vacant, np.inf, self.values[used, :, :size])
-        stamps = self.stamps[:0]
-        if len(decay):
-            stamps = np.take_along_axis(self.stamps[used], values.argsort(), axis=-1)
-        values.sort()
-        state = values, stamps, self.clocks[used], counts
-        if len(alphas) == 1:
-            return kernels.pick(*state, np.arange(len(counts)), alphas, decay)[position]
-        return kernels.pick(*state, position, alphas, decay)
+    def add(self, cells: Array, scores: Array) -> None:
+        _kernels().push(_rows(self.ring), *self._tops, cells, scores)
+
+    def replace(self, cells: Array, old: Array, new: Array) -> None:
+        super().replace(cells, old, new)
+        _kernels().refill(_rows(self.ring), *self._tops, cells)
+
+    def _ages(self, cells: Array) -> Array:
+        return (self.counts[cells, None] - 1 - np.arange(self.size)) % self.size + 1
+
+    def pick(self, cells: Array, alphas: Array, channel_of: Array, decay: Array) -> Array:
+        counts = np.minimum(self.counts[cells], self.size)
+        totals = (decay.cumsum() - 1)[counts] if len(decay) else counts.astype(np.float64)
+        found, too_deep = _kernels().pick(
+            *self._tops, counts, totals, cells, alphas, channel_of, decay
+        )
+        if too_deep.any():
+            rates = alphas if len(alphas) == 1 else alphas[too_deep]
+            found[too_deep] = super().pick(cells[too_deep], rates, channel_of, decay)
+        return found
+
+
+@dataclass
+class Pool(Rings):
+    """A rolling sample of many series' scores."""
+
+    stamps: Array
+    clocks: Array
+
+    @classmethod
+    def empty(cls, channels: int, size: int) -> Pool:
+        counts, clocks = np.zeros((2, 0), dtype=np.int64)
+        return cls(np.zeros((0, channels, size)), counts, np.zeros((0, size), np.int32), clocks)
+
+    @property
+    def quota(self) -> int:
+        return max(1, self.size // _POOL_TURNOVER)
+
+    def add(self, cells: Array, scores: Array) -> None:
+        state = _rows(self.ring), self.stamps, self.clocks, self.counts
+        _kernels().sample(*state, cells, scores, self.quota)
+
+    def _ages(self, cells: Array) -> Array:
+        return self.clocks[cells, None] - self.stamps[cells]
