@@ -116,7 +116,9 @@ def _describe_past(raw: _Raw, past: Array, point: Array, season: int) -> None:
         raw.signed += [rates[0], rates[2]]
         raw.anchors += [naive + rate * cycles for rate in rates[[0, 1, 3]]]
         if period == season:
-            raw.scales += [(sizes[0] + sizes[1]) / 2, moves[0]]
+            # The first few seasonal differences are too noisy to be a scale.
+            seasonal = np.where(known >= 1.5 * period, (sizes[0] + sizes[1]) / 2, np.nan)
+            raw.scales += [seasonal, moves[0]]
             raw.plain += [np.log(cycles), (phase[:, None] + 1) / period]
         if period > 1:
             offset = past - profile[np.arange(-len(past), 0) % period]
