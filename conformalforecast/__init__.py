@@ -16,9 +16,11 @@ from conformalforecast.core.errors import (
 from conformalforecast.core.scores import AbsoluteResidual, QuantileScore, SignedResidual
 from conformalforecast.methods.aci import AdaptiveConformalInference
 from conformalforecast.methods.agaci import AggregatedAdaptiveConformalInference
+from conformalforecast.methods.auto import AutoConformal
 from conformalforecast.methods.cqr import ConformalizedQuantileRegression
 from conformalforecast.methods.nexcp import NonexchangeableConformalPrediction
 from conformalforecast.methods.pid import ConformalPID
+from conformalforecast.methods.spci import SequentialPredictiveConformalInference
 from conformalforecast.methods.split import SplitConformal
 from conformalforecast.methods.weighted import WeightedSplit
 
@@ -28,6 +30,7 @@ __all__ = [
     "AbsoluteResidual",
     "AdaptiveConformalInference",
     "AggregatedAdaptiveConformalInference",
+    "AutoConformal",
     "Calibrator",
     "Capability",
     "ConformalForecastError",
@@ -41,6 +44,7 @@ __all__ = [
     "OverlapWarning",
     "PredictionResult",
     "QuantileScore",
+    "SequentialPredictiveConformalInference",
     "SignedResidual",
     "SplitConformal",
     "SupportsQuantiles",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -146,7 +147,9 @@ def central_quantiles(quantiles: Sequence[float]) -> list[float]:
 
 def progress(items: Iterable[Item], total: int) -> Iterable[Item]:
     """A bar that appears after two seconds, and only in a terminal or a notebook."""
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
-    bar: Any = tqdm(items, "Forecasting", total, leave=False, delay=2, disable=None)
+    # The text bar, since tqdm's notebook bar warns where widgets are not installed.
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    bar: Any = tqdm(items, "Forecasting", total, leave=False, delay=2, disable=not is_watched)
     return bar

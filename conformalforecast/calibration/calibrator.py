@@ -258,7 +258,7 @@ class Calibrator(Saved):
         past = pipeline.past.merged(history) if len(history) else pipeline.past
         forecasts, pivot, seen = issuing.read_forecasts(pipeline, layout, rows, history_rows, past)
         issued = issuing.issue(pipeline, layout, forecasts, seen)
-        values = issuing.quantiles_of(pipeline, layout, issued, probabilities)
+        values = issuing.quantiles_of(pipeline, layout, forecasts, seen, probabilities)
         result = issuing.with_intervals(shown, pivot, self.added_columns(quantiles), issued, values)
         issuing.warn_of_overlap(pipeline, forecasts)
 

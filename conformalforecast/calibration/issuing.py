@@ -76,13 +76,13 @@ def issue(pipeline: Pipeline, layout: Layout, forecasts: Forecasts, past: Past) 
 
 
 def quantiles_of(
-    pipeline: Pipeline, layout: Layout, issued: Issued, probabilities: Array
+    pipeline: Pipeline, layout: Layout, forecasts: Forecasts, past: Past, probabilities: Array
 ) -> Array | None:
     if not len(probabilities):
         return None
-    values = pipeline.engine.quantiles(issued.forecasts, probabilities)
+    values = pipeline.quantiles(forecasts, past, probabilities)
     needed = scores_needed(min(probabilities[0], 1 - probabilities[-1]))
-    _refuse_unserved(layout, issued.forecasts, np.minimum(values[..., 0], values[..., -1]), needed)
+    _refuse_unserved(layout, forecasts, np.minimum(values[..., 0], values[..., -1]), needed)
     return values
 
 

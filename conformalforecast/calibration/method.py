@@ -68,7 +68,7 @@ class Method(Options):
         layout = self._adapter_layout(forecaster, list(columns))
         if forecaster.panel is None and len(histories):
             layout.keys.ids = Labels(np.arange(len(forecaster.read_history(histories[0]))))
-        self._check_windows(len(histories), len(layout.keys.ids))
+        self._check_windows(len(histories), len(layout.keys.ids), forecaster.horizon)
         if self.LEARNS_FROM_PAST:
             layout.band = tuple(
                 model_quantile_column(layout.model, q) for q in forecaster.own_band()
@@ -100,7 +100,7 @@ class Method(Options):
         for name in (self.by, *layout.columns):
             if name is not None and name not in forecaster.available_columns():
                 raise InvalidInput(f"train_df has no column {name!r} that is known in advance.")
-        self._check_windows(check_count(n_windows, "n_windows"), len(panel))
+        self._check_windows(check_count(n_windows, "n_windows"), len(panel), forecaster.horizon)
         cv_df = forecaster.backtest(
             n_windows,
             step_size=step_size,
@@ -151,10 +151,6 @@ class Method(Options):
         backtest, _ = reading.read_backtest(layout, rows, history_rows, sample.horizon)
         return self._calibrator(layout, backtest, known, shared=sample.pipeline)
 
-    def scores_needed(self) -> int:
-        """The fewest scores for each step with which the method can be calibrated."""
-        return self.scorer.needed
-
     def numeric_columns(self, available: Sequence[str]) -> tuple[str, ...]:
         """The numeric columns that every forecast must come with."""
         return self.active_score.columns
@@ -165,7 +161,14 @@ class Method(Options):
 
     def _layout(self, keys: Keys, model: str, available: Sequence[str]) -> Layout:
         quantiles, columns = tuple(self.quantile_levels), self.numeric_columns(available)
-        return Layout(keys, model, quantiles=quantiles, by=self.by, columns=columns)
+        return Layout(
+            keys,
+            model,
+            quantiles=quantiles,
+            by=self.by,
+            learns=self.LEARNS_FROM_PAST,
+            columns=columns,
+        )
 
     def _adapter_layout(self, forecaster: ForecasterAdapter, arrays: list[str] | None) -> Layout:
         """Further columns come from `arrays`, or if that is None from the forecaster's frame."""
@@ -190,11 +193,16 @@ class Method(Options):
             layout.choose_extras(rows, self.choose_covariates(known_ahead))
         return rows
 
-    def _check_windows(self, windows: int, series: int) -> None:
+    def _scores_needed(self, horizon: int) -> int:
+        """For each step. A learned method can pool its steps as a last resort."""
+        pools_steps = self.LEARNS_FROM_PAST and not self.joint
+        return -(-self.scorer.needed // horizon) if pools_steps else self.scorer.needed
+
+    def _check_windows(self, windows: int, series: int, horizon: int) -> None:
         """Refuse, before any forecasting, a backtest that is certain to be too small."""
         most = windows * (1 if self.pooling == "series" else series)
-        if 0 < most < self.scores_needed():
-            raise too_few(self, self.scores_needed(), f"these windows give {most}")
+        if 0 < most < (needed := self._scores_needed(horizon)):
+            raise too_few(self, needed, f"these windows give {most}")
 
     def _calibrator(
         self,
@@ -209,7 +217,7 @@ class Method(Options):
         ids, grid = layout.keys.ids, layout.keys.grid
         support = Support.of(self, backtest, len(ids), gapless=gapless)
         if shared is None or self.pooling == "series":
-            support.check(self, self.scores_needed(), ids)
+            support.check(self, self._scores_needed(backtest.horizon), ids)
         season_length = None if history is None else 1 if grid is None else grid.season_length()
         past = Past.empty().merged(history)
         fitted = Pipeline.fit(self, self.fit_engine, backtest, support, past, season_length, shared)

@@ -13,7 +13,7 @@ from conformalforecast.calibration.ledger import Change, Ledger
 from conformalforecast.calibration.options import Options
 from conformalforecast.calibration.support import Support
 from conformalforecast.calibration.tally import Tally, verdicts
-from conformalforecast.core.arrays import Array, grown
+from conformalforecast.core.arrays import Array, grown, stable_order
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import NEVER, History, Past, date_range
 from conformalforecast.core.pooling import plan_tiers, with_scales
@@ -81,11 +81,15 @@ class Pipeline(Saved):
 
     def prepare(self, forecasts: Forecasts, past: Past) -> Forecasts:
         """Forecasts as the engine takes them. Nothing after a row's origin is read from `past`."""
+        return self.engine.prepare(*self._measure(forecasts, past))
+
+    def quantiles(self, forecasts: Forecasts, past: Past, probabilities: Array) -> Array:
+        return self.engine.quantiles(*self._measure(forecasts, past), probabilities)
+
+    def _measure(self, forecasts: Forecasts, past: Past) -> tuple[Forecasts, Past]:
         past = past.padded(int(forecasts.series.max()) + 1)
         forecasts = _measured(self.engine.scorer, forecasts, past if self.scaled else None)
-        if self.profile is not None:
-            forecasts = self.profile.apply(forecasts)
-        return self.engine.prepare(forecasts, past)
+        return forecasts if self.profile is None else self.profile.apply(forecasts), past
 
     def overlaps(self, forecasts: Forecasts) -> Array:
         """Which rows have an origin before actuals that the bounds already rest on."""
@@ -136,8 +140,8 @@ class Pipeline(Saved):
         past = self.past.merged(arrived)
         arrived = arrived.padded(len(past.actuals))
         changes = list(self.ledger.changes(self.engine.scorer, arrived, past.actuals))
-        if self.engine.READS_ERRORS:
-            past = past.merged(None, _errors(changes))
+        if self.engine.READS_ERRORS and changes:
+            past = past.merged(None, _errors(self.engine.scorer, changes))
         if self.engine.ADAPTS and changes:
             fresh, before, after = zip(*map(self._outcomes, changes), strict=True)
             outcomes = Outcomes.stack(fresh)
@@ -222,10 +226,19 @@ def _measured(
     )
 
 
-def _errors(changes: list[Change]) -> History:
-    first_steps = [
-        replace(change.issued.forecasts, actual=change.new).take_steps(slice(1))
-        for change in changes
-        if change.steps.start == 0
-    ]
-    return History.of_errors(Forecasts.stack(first_steps)) if first_steps else History.empty()
+def _errors(scorer: Scorer, changes: list[Change]) -> History:
+    """For each date that the changes reach, the error of its newest forecast."""
+    cells = []
+    for change in changes:
+        forecasts = change.issued.forecasts
+        before, errors = (actual - forecasts.point for actual in (change.old, change.new))
+        if scorer.cumulative:
+            before, errors = (np.diff(totals, axis=1, prepend=0) for totals in (before, errors))
+        rows, step = np.nonzero(~(np.isnan(errors) | np.isclose(errors, before, rtol=1e-9, atol=0)))
+        lead = step + change.steps.start
+        cells.append(
+            (forecasts.series[rows], forecasts.origin[rows] + step + 1, errors[rows, step], lead)
+        )
+    series, dates, errors, lead = map(np.concatenate, zip(*cells, strict=True))
+    newest_last = stable_order(-lead)
+    return History.scatter(series[newest_last], dates[newest_last], errors[newest_last])

@@ -17,7 +17,7 @@ from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import BAND, SPREAD, Forecasts
 from conformalforecast.core.history import History
 from conformalforecast.frames.keys import Rows
-from conformalforecast.frames.layout import Layout
+from conformalforecast.frames.layout import Layout, midpoint
 from conformalforecast.frames.names import quantile_columns
 from conformalforecast.frames.pivot import Pivot
 
@@ -51,8 +51,9 @@ def read_arrays(
         actual = actual.reshape(-1, steps)
     rows = np.repeat(np.arange(series), windows), np.tile(np.arange(windows), series)
     if layout.quantiles:
-        # A quantile score reads only a point's size, so a view of one quantile serves and is free.
-        forecasts = Forecasts(*rows, values[..., 0], actual, values)
+        # Other methods read only a point's size, so a view of one quantile serves and is free.
+        point = midpoint(values) if layout.learns else values[..., 0]
+        forecasts = Forecasts(*rows, point, actual, values)
     else:
         forecasts = Forecasts(*rows, values, actual)
     return layout.attach_arrays(forecasts, shape, columns), gapless

@@ -97,9 +97,7 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
             f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)
         }
         return {value.saved_name(): fields}
-    raise InvalidInput(
-        f"Cannot save {value!r}, a {type(value).__name__}. Use text or numbers for it."
-    )
+    raise InvalidInput(f"Cannot save a {type(value).__name__}. Use text or numbers for it.")
 
 
 def _decode(value: Any, archive: zipfile.ZipFile, seen: set[int]) -> Any:

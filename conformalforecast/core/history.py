@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,10 +61,10 @@ class History(Saved):
 
     @classmethod
     def of_errors(cls, forecasts: Forecasts) -> History:
-        """The errors at step 1, on the dates that they describe."""
+        """For each date, the error of the newest forecast, as far as the windows are evenly spaced."""
         assert forecasts.actual is not None
-        errors = forecasts.actual[:, 0] - forecasts.point[:, 0]
-        return cls.scatter(forecasts.series, forecasts.origin + 1, errors)
+        errors = replace(forecasts, actual=forecasts.actual - forecasts.point)
+        return cls.from_actuals(errors, whole_last=False)
 
     @classmethod
     def from_matrix(cls, values: Array, last: Array) -> History:
@@ -187,7 +187,7 @@ class Past(Saved):
 
     actuals: History
     errors: History
-    """Errors at step 1. Only learned methods keep them."""
+    """Errors of the newest forecast of each date. Only learned methods keep them."""
 
     @classmethod
     def empty(cls) -> Past:

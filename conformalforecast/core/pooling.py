@@ -111,7 +111,7 @@ def fall_through(
         if tier.scale == FLAT:
             # A history that never moved has no scale. Its band reaches the constant at least.
             assert part.constant is not None
-            steps = np.arange(1, part.horizon + 1) if scorer.cumulative else 1
+            steps = scorer.step_counts(part.horizon)
             found = np.fmax(found, scorer.scores(part, part.constant * steps)[further_axes])
         if thresholds is None:
             thresholds = found

@@ -46,6 +46,16 @@ class Table(Saved):
             lambda array: array[:, steps] if array.ndim > 1 and array.shape[1] > 1 else array, self
         )
 
+    def one_row_a_step(self: T, steps: int) -> T:
+        """Each step as a row of its own, with one step."""
+
+        def split(array: Array) -> Array:
+            if array.ndim == 1 or array.shape[1] == 1:
+                return np.repeat(array, steps, axis=0)
+            return array.reshape(-1, 1, *array.shape[2:])
+
+        return _combine(split, self)
+
     def overwrite(self: T, rows: Array, source: T, cells: Array) -> None:
         """In these rows, copy the marked (row, step) cells from `source`, in place."""
 

@@ -42,6 +42,10 @@ class Scorer(Saved):
         """How long after the origin each score becomes known."""
         return np.arange(horizon if self.joint else 1, horizon + 1)
 
+    def step_counts(self, horizon: int) -> Array:
+        """How many dates each step's value adds up."""
+        return np.arange(1, horizon + 1) if self.cumulative else np.ones(1)
+
     def scores(self, forecasts: Forecasts, actual: Array | None) -> Array:
         assert actual is not None
         y, unit = actual[..., None], forecasts.unit
@@ -100,6 +104,5 @@ class Scorer(Saved):
         """(row, step, ...) values within the limits. A total over h steps has h times the limits."""
         if self.limits == (-np.inf, np.inf):
             return values
-        steps = np.arange(1, values.shape[1] + 1) if self.cumulative else np.ones(1)
-        steps = steps.reshape(-1, *[1] * (values.ndim - 2))
+        steps = self.step_counts(values.shape[1]).reshape(-1, *[1] * (values.ndim - 2))
         return values.clip(self.limits[0] * steps, self.limits[1] * steps)

@@ -151,6 +151,8 @@ class Report:
                 verdict = "cover too little"
             elif row.coverage_low > row.level / 100:
                 verdict = "cover more than promised"
+            elif row.coverage_high - row.coverage_low > 0.15:
+                verdict = "cannot be judged from so few independent actuals"
             found.append(
                 f"The {row.level:g}% intervals {verdict}: they held {row.coverage:.1%} of actuals "
                 f"(plausibly {row.coverage_low:.1%} to {row.coverage_high:.1%})."

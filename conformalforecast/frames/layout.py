@@ -34,6 +34,7 @@ class Layout(Saved):
     backend: str = "pandas"
     quantiles: tuple[float, ...] = ()
     by: str | None = None
+    learns: bool = False
     columns: tuple[str, ...] = ()
     """Numeric columns that every forecast must come with."""
     covariates: tuple[str, ...] = ()

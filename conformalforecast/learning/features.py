@@ -6,12 +6,11 @@ Origins lie on the last axis of every result, so that each feature is one contig
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from conformalforecast.core.arrays import Array
 
 # A decay so fast that the average is the last known value.
 _LAST = 1e-9

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from conformalforecast.learning.features import Array
+from conformalforecast.core.arrays import Array
 
 _ENOUGH_SERIES = 8
 _ENOUGH_CELLS = 30

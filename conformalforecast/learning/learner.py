@@ -8,9 +8,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.records import Saved
 from conformalforecast.learning import network
 from conformalforecast.learning.features import (
-    Array,
     Features,
     Inputs,
     features,
@@ -30,7 +31,7 @@ _LARGE_PANEL = 4000
 
 
 @dataclass
-class Learner:
+class Learner(Saved):
     """Fitted networks, one for each fold, and the constants that prepare their inputs."""
 
     season: int

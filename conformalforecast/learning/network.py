@@ -13,7 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from conformalforecast.learning.features import Array
+from conformalforecast.core.arrays import Array
 
 QUANTILES = np.array([0.02, 0.1, 0.5, 0.9, 0.98])
 

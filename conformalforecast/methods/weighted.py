@@ -20,6 +20,7 @@ from conformalforecast.calibration.method import Method
 from conformalforecast.core.arrays import Array, RowIndex, find, ratio, run_starts
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import Forecasts
+from conformalforecast.core.history import Past
 from conformalforecast.core.pooling import Tier, fall_through
 from conformalforecast.core.ranks import ROUNDING, conformal_rank
 from conformalforecast.core.records import Saved
@@ -154,7 +155,7 @@ class WeightedEngine(Engine):
 
         return fall_through(self.tiers, self.scorer, forecasts, look_up)
 
-    def quantiles(self, forecasts: Forecasts, probabilities: Array) -> Array:
+    def quantiles(self, forecasts: Forecasts, past: Past, probabilities: Array) -> Array:
         return quantiles_by_rate(self.scorer, forecasts, probabilities, self._at)
 
     def details(self, series: int) -> dict[str, Any]:

@@ -139,8 +139,8 @@ class Engine(Saved, ABC):
     def revise(self, old: Outcomes, new: Outcomes) -> None:
         """Replace stored scores whose actuals were corrected, without adapting again."""
 
-    def quantiles(self, forecasts: Forecasts, probabilities: Array) -> Array:
-        """(row, step, quantile) values at rising probabilities."""
+    def quantiles(self, forecasts: Forecasts, past: Past, probabilities: Array) -> Array:
+        """(row, step, quantile) values at rising probabilities, for forecasts before `prepare`."""
         raise UnsupportedOperation(
             "This method keeps no distribution of scores to take quantiles of."
         )

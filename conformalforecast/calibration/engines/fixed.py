@@ -143,16 +143,14 @@ class FixedEngine(Engine):
 
         return {THRESHOLD: fall_through(self.tiers, self.scorer, forecasts, look_up)}
 
-    def quantiles(self, forecasts: Forecasts, probabilities: Array) -> Array:
+    def quantiles(self, forecasts: Forecasts, past: Past, probabilities: Array) -> Array:
         if self.backtest is None:
-            return super().quantiles(forecasts, probabilities)
+            return super().quantiles(forecasts, past, probabilities)
         signed = replace(self.scorer, tails="each")
         signed = replace(signed, alphas=tail_rates(signed, probabilities))
         engine = self._quantile_engine
         if engine is None or not np.array_equal(engine.scorer.alphas, signed.alphas):
-            engine = FixedEngine.fit(
-                Job(signed, self.tiers, self.backtest, Past.empty(), None), keep=False
-            )
+            engine = FixedEngine.fit(Job(signed, self.tiers, self.backtest, past, None), keep=False)
             self._quantile_engine = engine
         forecasts = narrowest_band(forecasts)
         return as_quantiles(

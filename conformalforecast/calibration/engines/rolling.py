@@ -19,6 +19,7 @@ from conformalforecast.calibration.engines.base import (
 from conformalforecast.calibration.engines.windows import Pool, Rings, Slots, Window
 from conformalforecast.core.arrays import Array, RowIndex, grown, run_starts, split_by
 from conformalforecast.core.forecasts import Forecasts
+from conformalforecast.core.history import Past
 from conformalforecast.core.pooling import Tier, fall_through
 from conformalforecast.core.records import Saved
 
@@ -227,7 +228,7 @@ class RollingEngine(Engine):
         for store in self.stores if len(old.date) else ():
             store.scores.replace(*store.read(old, self.steps), store.read(new, self.steps)[1])
 
-    def quantiles(self, forecasts: Forecasts, probabilities: Array) -> Array:
+    def quantiles(self, forecasts: Forecasts, past: Past, probabilities: Array) -> Array:
         def thresholds_at(part: Forecasts, rates: Array) -> Array:
             return RecentScores(self, part).quantile(rates, self.rule.decay)
 

@@ -1,0 +1,103 @@
+"""What a learner is told about each forecast, all of it known at the origin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.forecasts import BAND, COVARIATE, Forecasts
+from conformalforecast.core.history import NEVER, History, Past
+from conformalforecast.core.records import Saved
+from conformalforecast.learning import Inputs, history_length
+
+# Features bridge a missing actual or two, but not a history that was never brought up to date.
+_MOST_STALE_DATES = 2
+_MOST_CATEGORIES = 12
+
+
+@dataclass(frozen=True)
+class Hints(Saved):
+    """A choice of inputs."""
+
+    season: int
+    cumulative: bool
+    history: bool = False
+    errors: bool = False
+    band: bool = False
+    covariates: dict[str, list[int] | None] = field(default_factory=dict)
+    """For each column, the codes of its commonest categories, or None if it holds numbers."""
+
+    def __str__(self) -> str:
+        flags = {"history": self.history, "errors": self.errors, "the model's band": self.band}
+        names = [name.removeprefix(COVARIATE) for name in self.covariates]
+        return ", ".join([*(label for label, used in flags.items() if used), *names])
+
+    @property
+    def memory(self) -> int:
+        return history_length(self.season)
+
+    def steps(self, forecasts: Forecasts) -> Array:
+        """Totals are learned as means per step, which compare with a series' past values."""
+        return np.arange(1, forecasts.horizon + 1) if self.cumulative else np.ones(1)
+
+    def are_known(self, forecasts: Forecasts, past: Past) -> Array:
+        """Which rows come with these inputs. A series with no past at all counts as new."""
+        needed = [*self.covariates, *[BAND] * self.band]
+        known = np.full(len(forecasts), all(name in forecasts.columns for name in needed))
+        if self.history:
+            known &= _is_fresh(past.actuals, forecasts, _MOST_STALE_DATES)
+        if self.errors:
+            known &= _is_fresh(past.errors, forecasts, 0)
+        return known
+
+    def read(self, forecasts: Forecasts, past: Past) -> Inputs:
+        series, steps = forecasts.series, self.steps(forecasts)
+        window = series, forecasts.origin - self.memory + 1, self.memory
+        layers = [
+            layer
+            for name, codes in self.covariates.items()
+            for layer in _layers(forecasts.columns[name], codes)
+        ]
+        return Inputs(
+            point=_without_holes(forecasts.point / steps),
+            past=past.actuals.window(*window) if self.history else None,
+            age=np.maximum(forecasts.origin - past.actuals.born[series] + 1, 0)
+            if self.history
+            else None,
+            errors=past.errors.window(*window) if self.errors else None,
+            band=forecasts.columns[BAND].astype(np.float64) if self.band else None,
+            covariates=np.stack(layers, axis=-1, dtype=np.float64) if layers else None,
+        )
+
+
+def covariates_of(backtest: Forecasts) -> dict[str, list[int] | None]:
+    found: dict[str, list[int] | None] = {}
+    for name, values in backtest.columns.items():
+        if name.startswith(COVARIATE) and values.dtype.kind == "f":
+            found[name] = None
+        elif name.startswith(COVARIATE):
+            counts = np.bincount(values.ravel())
+            commonest = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
+            found[name] = commonest[counts[commonest] > 0].tolist()
+    return found
+
+
+def _layers(values: Array, codes: list[int] | None) -> list[Array]:
+    return [values] if codes is None else [values == code for code in codes]
+
+
+def _is_fresh(history: History, forecasts: Forecasts, slack: int) -> Array:
+    recent = history.window(forecasts.series, forecasts.origin - slack, slack + 1)
+    born = history.born[forecasts.series]
+    return ~np.isnan(recent).all(axis=1) | (born == NEVER) | (born > forecasts.origin)
+
+
+def _without_holes(point: Array) -> Array:
+    """A step that was not forecast takes its neighbour's value, so the others keep their features."""
+    absent = np.isnan(point)
+    if not absent.any():
+        return point
+    source = np.where(absent, absent.argmin(axis=1)[:, None], np.arange(point.shape[1]))
+    return np.take_along_axis(point, np.maximum.accumulate(source, axis=1), axis=1)
