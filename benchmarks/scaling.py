@@ -14,7 +14,7 @@ from conformalforecast.diagnostics import compare, evaluate_frame
 SIZES, STEPS = (1, 1_000, 10_000, 100_000), 5
 
 
-def inputs(series, windows=28, steps=STEPS):
+def inputs(series, windows=20, steps=STEPS):
     """Text ids, shuffled rows, a fifth of the actuals missing, and up to half of the windows."""
     rng = np.random.default_rng(0)
     values = data.walks(series, 30 + windows + 2 * steps)
@@ -40,7 +40,7 @@ def cases(series, **shape):
     steps, actuals = len(future) // series, future[["unique_id", "ds", "y"]]
     df = data.actuals_frame(values, range(1, values.shape[1]))
     point, truths = np.random.default_rng(0).normal(
-        size=(2, series, shape.get("windows", 28), steps)
+        size=(2, series, shape.get("windows", 20), steps)
     )
     truths[truths > 1] = np.nan
     cv_polars, future_polars = pl.from_pandas(cv), pl.from_pandas(future)

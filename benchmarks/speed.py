@@ -1,6 +1,7 @@
 """Our speed beside the peers'. The `time_` functions that take a class name run on both packages."""
 
 import itertools
+import os
 import subprocess
 import sys
 
@@ -50,6 +51,7 @@ def time_arrays(name, call, shape):
 
 def time_import():
     script = "import time; t = time.perf_counter(); import conformalforecast; print(time.perf_counter() - t)"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     return min(float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(7))
 
 
@@ -62,7 +64,7 @@ def time_backtest(model, count, bare=False):
     if model in ("SeasonalNaive", "AutoETS"):
         from statsforecast import StatsForecast, models
 
-        sf = StatsForecast([getattr(models, model)(season_length=7)], freq="D")
+        sf = StatsForecast([getattr(models, model)(season_length=7)], freq="D").fit(df)
         own = lambda: sf.cross_validation(df=df, h=12, n_windows=30, refit=False)  # noqa: E731
         adapter, shared = adapters.StatsForecastAdapter, shared | {"sf": sf, "horizon": 12}
     elif model == "LGBMRegressor":

@@ -11,7 +11,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PEER_PYTHON = os.environ.get("PEER_PYTHON", str(ROOT / ".venv-peer/bin/python"))
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 # Both packages have the same import name, so the clone's root stays off the path.
 _CHILD = """
@@ -26,13 +25,13 @@ pickle.dump(result, open("result", "wb"))
 
 
 def run_apart(function, *arguments, peer=False):
-    """Call a benchmark function in a fresh one-thread process, with our package or Nixtla's."""
+    """Call a benchmark function in a fresh process, with our package or Nixtla's."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "call").write_bytes(
             pickle.dumps((function.__module__, function.__name__, arguments))
         )
         command = [PEER_PYTHON if peer else sys.executable, "-c", _CHILD, str(ROOT / "benchmarks")]
-        subprocess.run(command, cwd=folder, env=os.environ | ONE_THREAD, check=True)
+        subprocess.run(command, cwd=folder, check=True)
         return pickle.loads(Path(folder, "result").read_bytes())
 
 

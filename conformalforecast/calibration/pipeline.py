@@ -106,12 +106,7 @@ class Pipeline(Saved):
 
     def record(self, issued: Issued) -> None:
         """Keep issued intervals for `observe`. Those of calibration windows were counted then."""
-        forecasts = replace(issued.forecasts, columns={}, actual=None)
-        issued = replace(issued, forecasts=forecasts)
-        if not self.engine.ADAPTS:
-            issued = Issued(
-                Forecasts(forecasts.series, forecasts.origin, forecasts.point), issued.bounds, {}
-            )
+        forecasts, issued = issued.forecasts, self.engine.to_keep(issued)
         is_new = forecasts.origin > _per_row(self.support.last_origin, forecasts)
         first_origin = first_origins(forecasts)
         self.ledger.expire(first_origin, int(first_origin.max()))
@@ -167,7 +162,7 @@ class Pipeline(Saved):
         actual = issued.forecasts.actual
         assert actual is not None
         actual = np.where(issued.forecasts.is_forecast, actual, np.nan)
-        score = self.engine.scorer.scores(issued.forecasts, actual)
+        score = self.engine.scores(issued.forecasts, actual)
         rows, step = np.nonzero(~np.isnan(score[:, :, 0, 0]))
         if not len(rows):
             return
@@ -184,7 +179,9 @@ class Pipeline(Saved):
     def _outcomes(self, change: Change) -> tuple[Outcomes, Outcomes, Outcomes]:
         """The newly judged cells, and the corrected ones before and after."""
         scorer, issued = self.engine.scorer, change.issued
-        old, new = (scorer.scores(issued.forecasts, actual) for actual in (change.old, change.new))
+        old, new = (
+            self.engine.scores(issued.forecasts, actual) for actual in (change.old, change.new)
+        )
         was_known, is_known = (~np.isnan(score[:, :, 0, 0]) for score in (old, new))
         missed = self.engine.missed(issued, change.new, new)
         corrected = was_known & (old != new).any(axis=(2, 3))

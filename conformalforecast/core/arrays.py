@@ -1,5 +1,6 @@
 """Reading users' arrays and numbers, and index arithmetic on ragged data."""
 
+import math
 from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any
@@ -8,9 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from conformalforecast.core.errors import InvalidInput
+from conformalforecast.core.threads import in_threads
 
 Array = NDArray[Any]
 RowIndex = Array | slice
+
+_SCAN_BLOCK = 1_000_000
 
 
 def read_floats(values: ArrayLike, name: str) -> Array:
@@ -36,10 +40,17 @@ def as_floats(values: ArrayLike, name: str) -> Array:
 def check_finite(array: Array, name: str) -> bool:
     """Refuse infinities, and say whether the array is also free of NaN."""
     flat = array.ravel(order="K")
-    with np.errstate(over="ignore", invalid="ignore"):
-        # One pass with no temporary clears the usual case.
-        if np.isfinite(flat @ flat):
-            return True
+    sums: list[float] = []
+
+    def add_up(start: int) -> None:
+        part = flat[start : start + _SCAN_BLOCK]
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums.append(float(np.einsum("i->", part)))
+
+    # One pass with no temporary clears the usual case.
+    in_threads(add_up, range(0, len(flat), _SCAN_BLOCK))
+    if all(map(math.isfinite, sums)):
+        return True
     if np.isinf(flat).any():
         position = tuple(np.argwhere(np.isinf(array))[0].tolist())
         raise InvalidInput(f"{name} is infinite at {position}. Use NaN for a missing value.")

@@ -74,12 +74,15 @@ class Table(Saved):
         return _combine(lambda *arrays: np.concatenate(arrays), *tables)
 
 
-def _combine(operation: Callable[..., Array], *parts: Any) -> Any:
-    first = parts[0]
-    if isinstance(first, np.ndarray):
-        return operation(*parts)
-    if isinstance(first, dict):
-        return {key: _combine(operation, *(part[key] for part in parts)) for key in first}
+def _combine(operation: Callable[..., Array], first: Any, *others: Any) -> Any:
+    """Apply an operation to the arrays that stand at the same place in several tables."""
     if isinstance(first, Table):
-        return type(first)(**_combine(operation, *map(vars, parts)))
-    return first
+        return type(first)(**_combine(operation, vars(first), *map(vars, others)))
+    combined = {}
+    for key, value in first.items():
+        if value is not None:
+            peers = [other[key] for other in others] if others else ()
+            is_array = isinstance(value, np.ndarray)
+            value = operation(value, *peers) if is_array else _combine(operation, value, *peers)
+        combined[key] = value
+    return combined

@@ -53,7 +53,9 @@ class AggregatedAdaptiveConformalInference(OnlineMethod):
         }
 
     def propose(self, state: Arrays, recent: RecentScores) -> Arrays:
-        asked, nominal = recent.quantile(state["alpha"]), recent.quantile(self.scorer.alphas)
+        own_rate = np.broadcast_to(self.scorer.alphas, state["unit"].shape)[..., None]
+        found = recent.quantile(np.concatenate([state["alpha"], own_rate], axis=-1))
+        asked, nominal = found[..., :-1], found[..., -1]
         finite = np.where(np.isfinite(asked), asked, nominal[..., None])
         low, high = (
             reduce(extreme, _experts(finite), nominal) for extreme in (np.minimum, np.maximum)

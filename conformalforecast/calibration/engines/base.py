@@ -156,6 +156,17 @@ class Engine(Saved, ABC):
             thresholds = np.where(unknown, np.inf, thresholds)
         return Issued(forecasts, self.scorer.bounds(forecasts, thresholds), notes)
 
+    def to_keep(self, issued: Issued) -> Issued:
+        """As little of what was issued as `learn` will need. The ledger holds weeks of it."""
+        forecasts = issued.forecasts
+        return Issued(
+            Forecasts(forecasts.series, forecasts.origin, forecasts.point), issued.bounds, {}
+        )
+
+    def scores(self, forecasts: Forecasts, actual: Array | None) -> Array:
+        """The scores that `learn` takes."""
+        return self.scorer.scores(forecasts, actual)
+
     def missed(self, issued: Issued, actual: Array, score: Array) -> Array:
         """Whether each issued interval missed, for the update rule.
 
@@ -174,7 +185,7 @@ class Engine(Saved, ABC):
         order = stable_order(forecasts.origin)
         forecasts = forecasts.take(order)
         assert forecasts.actual is not None
-        score = self.scorer.scores(forecasts, forecasts.actual)
+        score = self.scores(forecasts, forecasts.actual)
         known = ~np.isnan(score[:, :, 0, 0])
         has_gaps, delays = not known.all(), self.scorer.delays(forecasts.horizon)
         starts = run_starts(forecasts.origin)
@@ -184,9 +195,11 @@ class Engine(Saved, ABC):
         def room_for(values: Array) -> Array:
             return np.empty((len(order), *values.shape[1:]), dtype=values.dtype)
 
-        sample = self.issue(forecasts.take(slice(1)))
-        notes = {name: room_for(values) for name, values in sample.notes.items() if issuing}
-        record = Issued(forecasts, room_for(sample.bounds), notes)
+        sample = self.thresholds(forecasts.take(slice(1))) if issuing else {}
+        notes = {name: room_for(values) for name, values in sample.items()}
+        record = Issued(
+            forecasts, np.empty((*forecasts.point.shape, len(self.scorer.alphas), 2)), notes
+        )
         missed = np.zeros((*known.shape, *self.scorer.alphas.shape), dtype=bool)
         lags = np.append(delays, 0)
         for date in np.unique(origins[:, None] + lags):

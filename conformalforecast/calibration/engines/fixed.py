@@ -34,7 +34,7 @@ from conformalforecast.core.scorer import Scorer
 from conformalforecast.core.threads import in_threads
 
 # Scores are made and sorted in blocks that stay in the processor's cache.
-_BLOCK = 100_000
+_BLOCK = 150_000
 # A pool that only stands in for other tiers is a seeded sample of at most this many origins.
 _FALLBACK_ROWS = 50_000
 

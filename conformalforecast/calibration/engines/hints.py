@@ -15,6 +15,7 @@ from conformalforecast.learning import Inputs, history_length
 # Features bridge a missing actual or two, but not a history that was never brought up to date.
 _MOST_STALE_DATES = 2
 _MOST_CATEGORIES = 12
+_ERROR_MEMORY = 128
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Hints(Saved):
 
     @property
     def memory(self) -> int:
-        return history_length(self.season)
+        return history_length(self.season) if self.history else _ERROR_MEMORY
 
     def steps(self, forecasts: Forecasts) -> Array:
         """Totals are learned as means per step, which compare with a series' past values."""

@@ -24,23 +24,25 @@ _STRIDE = 2_147_483_647
 
 
 @inlined
-def _offer(top: Array, stamps: Array, row: int, held: int, score: float, stamp: int) -> int:
+def _offer(
+    top: Array, stamps: Array, row: int, held: int, room: int, score: float, stamp: int
+) -> int:
     """Insert a score in a sorted row, dropping the smallest if it is full. Returns its length."""
-    hole = min(held, top.shape[1] - 1)
+    hole = min(held, room - 1)
     if hole < held and score <= top[row, hole]:
         return held
     while hole > 0 and top[row, hole - 1] < score:
         top[row, hole], stamps[row, hole] = top[row, hole - 1], stamps[row, hole - 1]
         hole -= 1
     top[row, hole], stamps[row, hole] = score, stamp
-    return min(held + 1, top.shape[1])
+    return min(held + 1, room)
 
 
 @compiled
-def _refill(ring: Array, top: Array, stamps: Array, row: int, clock: int) -> int:
+def _refill(ring: Array, top: Array, stamps: Array, row: int, room: int, clock: int) -> int:
     held = 0
     for stamp in range(max(clock - ring.shape[1], 0), clock):
-        held = _offer(top, stamps, row, held, ring[row, stamp % ring.shape[1]], stamp)
+        held = _offer(top, stamps, row, held, room, ring[row, stamp % ring.shape[1]], stamp)
     return held
 
 
@@ -49,14 +51,17 @@ def push(
     ring: Array, top: Array, stamps: Array, held: Array, clocks: Array, cells: Array, scores: Array
 ) -> None:
     """Add each row of scores to its cell, in place of the oldest once the ring is full."""
-    size, channels = ring.shape[1], scores.shape[1]
+    size, channels, share = ring.shape[1], scores.shape[1], top.shape[1] / ring.shape[1]
     for event in range(len(cells)):
         clock = clocks[cells[event]]
         clocks[cells[event]] = clock + 1
         slot = clock if clock < size else clock % size
+        # A ring that is still filling needs only its share of the top.
+        wanted = min(int(share * (clock + 1)) + 1, top.shape[1])
         for channel in range(channels):
             row, score = cells[event] * channels + channel, scores[event, channel]
             length = held[row]
+            room = min(max(wanted + 4, length), top.shape[1])
             if clock >= size and ring[row, slot] >= top[row, length - 1]:
                 kept = 0
                 for place in range(length):
@@ -66,20 +71,24 @@ def push(
             ring[row, slot] = score
             # A score below the smallest held may also be below some that are not held.
             if length == min(clock, size - 1) or (length and score > top[row, length - 1]):
-                length = _offer(top, stamps, row, length, score, clock)
-            if length < min(clock + 1, (2 * top.shape[1] + 2) // 3):
-                length = _refill(ring, top, stamps, row, clock + 1)
+                length = _offer(top, stamps, row, length, room, score, clock)
+            if length < min(clock + 1, (2 * wanted + 2) // 3):
+                length = _refill(ring, top, stamps, row, room, clock + 1)
             held[row] = length
 
 
 @compiled
-def refill(
-    ring: Array, top: Array, stamps: Array, held: Array, clocks: Array, cells: Array
-) -> None:
-    channels = len(ring) // len(clocks)
-    for cell in cells:
-        for row in range(cell * channels, (cell + 1) * channels):
-            held[row] = _refill(ring, top, stamps, row, clocks[cell])
+def write(ring: Array, counts: Array, cells: Array, scores: Array) -> None:
+    """Add the (row, step, channel) scores of (row, step) cells to rings alone, leaving out NaN."""
+    size, channels = ring.shape[1], scores.shape[2]
+    for row in range(len(cells)):
+        for step in range(cells.shape[1]):
+            if not np.isnan(scores[row, step, 0]):
+                cell = cells[row, step]
+                slot = counts[cell] if counts[cell] < size else counts[cell] % size
+                for channel in range(channels):
+                    ring[cell * channels + channel, slot] = scores[row, step, channel]
+                counts[cell] += 1
 
 
 @compiled

@@ -8,7 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformalforecast.calibration.engines.base import THRESHOLD, Arrays, Engine, Job, Outcomes
+from conformalforecast.calibration.engines.base import (
+    THRESHOLD,
+    Arrays,
+    Engine,
+    Issued,
+    Job,
+    Outcomes,
+)
 from conformalforecast.calibration.engines.fixed import FixedEngine
 from conformalforecast.calibration.engines.hints import Hints
 from conformalforecast.calibration.engines.strategies import AcrossSteps, Learned, Plain, Strategy
@@ -17,16 +24,15 @@ from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import Past, date_range
 from conformalforecast.core.metrics import pinball
 from conformalforecast.core.pooling import CHANGE
-from conformalforecast.core.scores import QuantileScore
+from conformalforecast.core.scores import AbsoluteResidual, QuantileScore
 from conformalforecast.learning import MAX_CELLS
 
 _MAX_ORIGINS = 60_000
 # The tracker's steps in log width, for each series and for the panel as a whole.
 OWN_RATE, SHARED_RATE = 0.05, 0.3
 _LOG_LIMITS = -1.5, 6.0
-# Held-out scores are noisy, so a learner must beat split conformal clearly. Further inputs are kept
-# unless they do harm, since a rare promotion hardly moves an average.
-_CLEAR_GAIN, _HARM = 0.97, 1.01
+# Further inputs are kept unless they do harm, since a rare promotion hardly moves an average.
+_HARM = 1.01
 
 
 @dataclass
@@ -97,6 +103,14 @@ class LearnedEngine(Engine):
             thresholds[flat] = np.maximum(thresholds[flat], 0)
         return {THRESHOLD: thresholds}
 
+    def scores(self, forecasts: Forecasts, actual: Array | None) -> Array:
+        # The tracker reads only misses, so any score will do that says which outcomes are known.
+        plain = replace(self.scorer, score=AbsoluteResidual(), tails="both")
+        return plain.scores(replace(forecasts, unit=None), actual)
+
+    def missed(self, issued: Issued, actual: Array, score: Array) -> Array:
+        return self.scorer.outside(issued.bounds, self.scorer.clip(actual))
+
     def learn(self, outcomes: Outcomes) -> None:
         self.own = grown(self.own, int(outcomes.series.max()) + 1)
         error = (outcomes.missed - self.scorer.alphas) * outcomes.damping
@@ -161,12 +175,13 @@ def _choose(job: Job, candidates: Sequence[Hints]) -> tuple[list[Strategy], dict
         across = AcrossSteps.fit(job)
         strategies = [across] if counts.max() < job.scorer.needed else [plain, across]
 
+    windows = np.bincount(job.backtest.series)
     count = min(_MAX_ORIGINS, max(1, MAX_CELLS // job.backtest.horizon))
     if len(job.backtest) > count:
         rows = np.random.default_rng(0).choice(len(job.backtest), count, replace=False)
         job = replace(job, backtest=job.backtest.take(np.sort(rows)))
     baseline = _later_losses(replace(job, backtest=plain.view(job.backtest, job.past)))
-    losses, bar = {plain.name: 1.0}, _CLEAR_GAIN
+    losses, bar = {plain.name: 1.0}, _bar(windows, job.scorer.needed)
     for hints in candidates:
         if (fitted := Learned.fit(job, hints)) is not None:
             strategy, banded = fitted
@@ -178,6 +193,16 @@ def _choose(job: Job, candidates: Sequence[Hints]) -> tuple[list[Strategy], dict
                 strategies.insert(0, strategy)
                 bar = loss * _HARM
     return strategies, losses
+
+
+def _bar(windows: Array, needed: int) -> float:
+    """The held-out loss, relative to split conformal's, below which a learner is used."""
+    windows = windows[windows > 0]
+    if len(windows) < 8:
+        return 0.97  # So few series' scores are noisy, and the gain must be clear.
+    # The holdout flatters split conformal on few windows: short of scores there, it borrows the
+    # pool, but in use it would rest on each series' own handful.
+    return 1.05 if np.median(windows) < 3 * needed else 1.0
 
 
 def _for_part(job: Job, shared: list[Strategy]) -> list[Strategy]:
@@ -211,10 +236,11 @@ def _later_losses(job: Job) -> Array:
 
 
 def _relative_loss(losses: Array, baseline: Array, backtest: Forecasts) -> float:
-    """The ratio of two losses where both exist, with every series weighing alike."""
+    """The ratio of two losses where both exist, with each series in units of its mean error."""
+    assert backtest.actual is not None
+    errors, series = np.abs(backtest.actual - backtest.point), backtest.series
+    counts = np.bincount(series, (~np.isnan(errors)).sum(axis=1))
+    weights = np.nan_to_num(ratio(counts, np.bincount(series, np.nansum(errors, axis=1))))[series]
     both = ~np.isnan(losses + baseline)
-    mine, theirs = (
-        np.bincount(backtest.series, np.where(both, x, 0).sum(axis=1)) for x in (losses, baseline)
-    )
-    weight = np.nan_to_num(ratio(1.0, mine + theirs))
-    return float(ratio(weight @ mine, weight @ theirs))
+    mine, theirs = (weights @ np.where(both, loss, 0).sum(axis=1) for loss in (losses, baseline))
+    return float(ratio(mine, theirs))

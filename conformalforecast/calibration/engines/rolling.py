@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -12,12 +13,13 @@ from conformalforecast.calibration.engines.base import (
     THRESHOLD,
     Arrays,
     Engine,
+    Issued,
     Job,
     Outcomes,
     quantiles_by_rate,
 )
-from conformalforecast.calibration.engines.windows import Pool, Rings, Slots, Window
-from conformalforecast.core.arrays import Array, RowIndex, grown, run_starts, split_by
+from conformalforecast.calibration.engines.windows import POOL_TURNOVER, Pool, Rings, Slots, Window
+from conformalforecast.core.arrays import Array, RowIndex, grown, run_starts, split_by, stable_order
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import Past
 from conformalforecast.core.pooling import Tier, fall_through
@@ -51,12 +53,17 @@ class Store(Saved):
 
     def read(self, outcomes: Outcomes, steps: int) -> tuple[Array, Array]:
         """The cells of outcomes, with room made for them, and their (row, channel) scores."""
-        slots = self.slots.claim(self.tier.keys(outcomes.series, outcomes.group))
-        self.scores.reserve(self.slots.cells_to_hold(len(self.scores.ring), steps))
-        scores = outcomes.score.reshape(len(slots), -1).astype(np.float64, copy=False)
+        cells = outcomes.step
+        # The one slot of a whole-panel pool is claimed when the engine is made.
+        if self.tier.per_series or self.tier.per_group:
+            cells = cells + steps * self.slots.claim(
+                self.tier.keys(outcomes.series, outcomes.group)
+            )
+            self.scores.reserve(self.slots.cells_to_hold(len(self.scores.ring), steps))
+        scores = outcomes.score.reshape(len(cells), -1).astype(np.float64, copy=False)
         if outcomes.scales is not None and self.tier.scale is not None:
             scores = scores / outcomes.scales[:, self.tier.scale, None]
-        return slots * steps + outcomes.step, scores
+        return cells, scores
 
 
 def _cells(tier: Tier, slots: Slots, forecasts: Forecasts, steps: int) -> Array:
@@ -79,16 +86,15 @@ class RecentScores:
         """Conformal thresholds: infinite if scores are too few for `alpha`, NaN if for the level.
 
         Args:
-            alpha: Miss rates, (level, tail) or (row, step, level, tail), and the latter may have
-                one more axis. At or below 0 the threshold is infinite; from 1 on, minus infinite.
+            alpha: Miss rates, (level, tail) or (row, step, level, tail). At or below 0 the threshold
+                is infinite; from 1 on, minus infinite. With one more axis, its last entry must be
+                the level's own rate, and all are read from the scores that serve that one.
             rho: The weight of a score is `rho ** age`, and the newest has age 1.
         """
         engine, rates = self.engine, np.asarray(alpha, dtype=np.float64)
         shared = rates.ndim == 2
         trailing = rates.shape[0 if shared else 2 :]
-        bands = engine.stores[0].scores.ring.shape[1] // trailing[1]
-        level, tail = np.indices(trailing).reshape(len(trailing), -1)[:2]
-        channel_of = np.minimum(level, bands - 1) * trailing[1] + tail
+        channel_of = _channels(trailing, engine.stores[0].scores.ring.shape[1])
 
         def look_up(number: int, part: Forecasts, rows: RowIndex) -> Array:
             store = engine.stores[number]
@@ -98,14 +104,24 @@ class RecentScores:
             )
             decay = _NO_DECAY if rho == 1 else rho ** np.arange(store.scores.size + 1.0)
             found = store.scores.pick(cells.ravel(), wanted, channel_of, decay)
-            return found.reshape(*cells.shape, *trailing)
+            found = found.reshape(*cells.shape, *trailing)
+            if found.ndim == 5:
+                is_served = ~np.isnan(found[..., -1:])
+                found = np.where(is_served, np.fmin(found, np.inf), np.nan)
+            return found
 
         tiers = [store.tier for store in engine.stores]
         found = fall_through(tiers, engine.scorer, self.forecasts, look_up)
-        if not shared and (unknown := np.isnan(found)).any():
-            has_started = ~np.isnan(self.quantile(engine.scorer.alphas, rho))
-            found[unknown & _aligned(has_started, found)] = np.inf
+        if rates.ndim == 4 and (unknown := np.isnan(found) & (rates < engine.scorer.alphas)).any():
+            found[unknown & ~np.isnan(self.quantile(engine.scorer.alphas, rho))] = np.inf
         return found
+
+
+@cache
+def _channels(shape: tuple[int, ...], channels: int) -> Array:
+    """The channel of each (level, tail, ...) rate. Levels share one unless each has its own band."""
+    level, tail = np.indices(shape).reshape(len(shape), -1)[:2]
+    return np.minimum(level, channels // shape[1] - 1) * shape[1] + tail
 
 
 def _aligned(mask: Array, values: Array) -> Array:
@@ -130,7 +146,7 @@ class RollingEngine(Engine):
         scorer, tiers, backtest = job.scorer, job.tiers, job.backtest
         sample = scorer.scores(backtest.take(slice(1)), backtest.point[:1])
         steps, channels = sample.shape[1], sample[0, 0].size
-        stores, deepest = [], 2 * (scorer.alphas.max() + rule.largest_step)
+        stores, deepest = [], 1.5 * scorer.alphas.max() + 2 * rule.largest_step
         for tier in tiers:
             size = POOL_SIZE if tier == tiers[0] else FALLBACK_POOL_SIZE
             size = max(GROUP_POOL_SIZE if tier.per_group else size, 20 * scorer.needed)
@@ -147,7 +163,10 @@ class RollingEngine(Engine):
         engine._make_room(
             backtest if owner.per_group else backtest.take(run_starts(backtest.series))
         )
-        engine.replay(backtest, issuing=bool(state))
+        if state:
+            engine.replay(backtest)
+        else:
+            engine._fill(backtest)
         if isinstance(job.shared, RollingEngine):
             pairs = zip(engine.stores, job.shared.stores, strict=True)
             engine.stores = [own if own.tier.per_series else shared for own, shared in pairs]
@@ -160,11 +179,32 @@ class RollingEngine(Engine):
             store.scores.reserve(store.slots.cells_to_hold(0, self.steps))
         self._claim(backtest.series, backtest.group)
 
+    def _fill(self, backtest: Forecasts) -> None:
+        """What a replay would store, for a rule with no state and so no need of past intervals."""
+        score = self.scorer.scores(backtest, backtest.actual).astype(np.float64, copy=False)
+        pools = []
+        for store in self.stores:
+            cells = (
+                _cells(store.tier, store.slots, backtest, self.steps)
+                if store.tier.per_series
+                else None
+            )
+            if isinstance(store.scores, Window) and cells is not None:
+                store.scores.fill(cells, score.reshape(*cells.shape, -1))
+            else:
+                pools.append(store)
+        if pools and backtest.group is None:
+            # Older origins would have left the pools again by the end.
+            count = pools[0].scores.size + len(self.slots) * (POOL_TURNOVER + backtest.horizon)
+            backtest = backtest.take(np.sort(stable_order(backtest.origin)[-count:]))
+        if pools:
+            replace(self, stores=pools).replay(backtest, issuing=False)
+
     def _claim(self, series: Array, group: Array | None) -> Array:
         slots = self.slots.claim(self.owner.keys(series, group))
-        for name, start in self.rule.initial_state().items():
-            room = self.slots.cells_to_hold(len(self.state[name]), self.steps)
-            self.state[name] = grown(self.state[name], room, start)
+        for name, values in self.state.items():
+            if (room := self.slots.cells_to_hold(len(values), self.steps)) > len(values):
+                self.state[name] = grown(values, room, self.rule.initial_state()[name])
         return slots
 
     def state_of(self, forecasts: Forecasts) -> Arrays:
@@ -179,6 +219,9 @@ class RollingEngine(Engine):
 
     def thresholds(self, forecasts: Forecasts) -> Arrays:
         return self.rule.propose(self.state_of(forecasts), RecentScores(self, forecasts))
+
+    def to_keep(self, issued: Issued) -> Issued:
+        return replace(issued, forecasts=replace(issued.forecasts, columns={}, actual=None))
 
     def learn(self, outcomes: Outcomes) -> None:
         self._adapt(outcomes)
@@ -202,8 +245,9 @@ class RollingEngine(Engine):
         before = {name: values.take(cells, axis=0) for name, values in self.state.items()}
         # Where no interval could be issued for want of scores, there is nothing to judge.
         unissued = np.isnan(outcomes.notes[THRESHOLD])
+        any_unissued = unissued.any()
         for name, after in self.rule.adapt(before, outcomes).items():
-            if unissued.any():
+            if any_unissued:
                 after = np.where(_aligned(unissued, after), before[name], after)
             self.state[name][cells] = after
 

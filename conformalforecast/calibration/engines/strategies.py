@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -114,7 +116,8 @@ class Learned(Strategy):
         backtest = job.backtest
         assert backtest.actual is not None
         inputs, actual = hints.read(backtest, job.past), backtest.actual / hints.steps(backtest)
-        learned = learn(inputs, actual, backtest.series, backtest.origin, hints.season)
+        with _one_blas_thread():
+            learned = learn(inputs, actual, backtest.series, backtest.origin, hints.season)
         if learned is None:
             return None
         banded = _banded_job(job, hints, learned[1])
@@ -144,8 +147,21 @@ class Learned(Strategy):
             rows = slice(start, start + _ROWS_AT_ONCE)
             quantiles[rows] = self.learner.predict(self.hints.read(forecasts.take(rows), past))
 
-        in_threads(fill, range(0, len(forecasts), _ROWS_AT_ONCE))
+        with _one_blas_thread():
+            in_threads(fill, range(0, len(forecasts), _ROWS_AT_ONCE))
         return quantiles
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _one_blas_thread() -> Any:
+    """The networks' matrices are so small that BLAS's own threads only get in the way."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def _banded_job(job: Job, hints: Hints, quantiles: Array) -> Job:

@@ -10,10 +10,13 @@ import numpy as np
 
 from conformalforecast.core.arrays import Array, find, grown
 from conformalforecast.core.forecasts import check_size
+from conformalforecast.core.ranks import ROUNDING
 from conformalforecast.core.records import Saved
+from conformalforecast.core.threads import in_threads
 
 # A date may replace at most this share of a full pool, so a pool spans several dates.
-_POOL_TURNOVER = 16
+POOL_TURNOVER = 16
+_SORT_BLOCK = 100_000
 
 
 @dataclass
@@ -84,6 +87,15 @@ class Rings(Saved, ABC):
     def replace(self, cells: Array, old: Array, new: Array) -> None:
         _kernels().swap(_rows(self.ring), self.counts, cells, old, new)
 
+    def _negated(self, cells: Array) -> tuple[Array, Array]:
+        """How many scores these cells store, and their rings such that a sort puts the largest first."""
+        counts = np.minimum(self.counts[cells], self.size)
+        negated = self.ring[cells, :, : max(1, counts.max())]
+        np.negative(negated, out=negated)
+        if counts.min() < negated.shape[2]:
+            np.copyto(negated, np.inf, where=np.arange(negated.shape[2]) >= counts[:, None, None])
+        return counts, negated
+
     @abstractmethod
     def _ages(self, cells: Array) -> Array:
         """(cell, slot) ages of the stored scores, from 1."""
@@ -93,11 +105,14 @@ class Rings(Saved, ABC):
         used = np.zeros(len(self.ring), dtype=bool)
         used[cells] = True
         distinct, position = np.flatnonzero(used), (np.cumsum(used) - 1)[cells]
-        counts = np.minimum(self.counts[distinct], self.size)
-        filled = np.arange(max(1, counts.max())) < counts[:, None]
-        negated = np.where(filled[:, None], -self.ring[distinct, :, : filled.shape[1]], np.inf)
+        if (np.minimum(self.counts[distinct], self.size).max() + 1) * (alphas.max() + ROUNDING) < 1:
+            return np.where(
+                np.broadcast_to(alphas, (len(cells), alphas.shape[1])) > 0, np.nan, np.inf
+            )
+        counts, negated = self._negated(distinct)
         stamps, totals = np.zeros((0, 0, 1), dtype=np.int32), counts.astype(np.float64)
         if len(decay):
+            filled = np.arange(negated.shape[2]) < counts[:, None]
             ages = self._ages(distinct)[:, : filled.shape[1]] * filled
             stamps = np.take_along_axis(-ages[:, None], negated.argsort(), axis=-1).astype(np.int32)
             totals = (decay[ages] * filled).sum(axis=1)
@@ -137,7 +152,22 @@ class Window(Rings):
 
     def replace(self, cells: Array, old: Array, new: Array) -> None:
         super().replace(cells, old, new)
-        _kernels().refill(_rows(self.ring), *self._tops, cells)
+        self._sort(np.unique(cells))
+
+    def fill(self, cells: Array, scores: Array) -> None:
+        """Take a whole backtest's (row, step, channel) scores, oldest first within each cell."""
+        _kernels().write(_rows(self.ring), self.counts, cells, scores)
+        everything = np.arange(len(self.ring))
+        in_threads(self._sort, np.array_split(everything, 1 + self.ring.size // _SORT_BLOCK))
+
+    def _sort(self, cells: Array) -> None:
+        counts, negated = self._negated(cells)
+        slots = negated.argsort()[..., : self.top.shape[2]]
+        depth, clocks = slots.shape[2], self.counts[cells, None, None]
+        self.top[cells, :, :depth] = -np.take_along_axis(negated, slots, axis=2)
+        newest_lap = clocks - 1 - (clocks - 1) % self.size + slots
+        self.stamps[cells, :, :depth] = newest_lap - self.size * (newest_lap >= clocks)
+        self.held[cells] = np.minimum(counts, depth)[:, None]
 
     def _ages(self, cells: Array) -> Array:
         return (self.counts[cells, None] - 1 - np.arange(self.size)) % self.size + 1
@@ -168,7 +198,7 @@ class Pool(Rings):
 
     @property
     def quota(self) -> int:
-        return max(1, self.size // _POOL_TURNOVER)
+        return max(1, self.size // POOL_TURNOVER)
 
     def add(self, cells: Array, scores: Array) -> None:
         state = _rows(self.ring), self.stamps, self.clocks, self.counts
