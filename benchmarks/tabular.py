@@ -1,5 +1,6 @@
 """The tabular regressors beside MAPIE and crepes."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,7 @@ def speed_rows(count=50_000):
 
 
 def main(folder):
+    logging.disable(logging.INFO)
     table = pd.read_csv(Path(folder, "concrete.csv")).to_numpy()
     runs = pd.DataFrame(
         [row for seed in range(20) for row in concrete_split(table[:, :-1], table[:, -1], seed)]

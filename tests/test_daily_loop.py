@@ -105,6 +105,14 @@ def test_a_total_waits_for_all_its_actuals():
     assert tally(fitted) == [[1, 1, 0], [0, 1, 0]]
 
 
+def test_a_history_that_runs_ahead_settles_no_total():
+    fitted = calibrated(cf.AdaptiveConformalInference(cumulative=True))
+    history = pd.DataFrame({"unique_id": "a", "ds": range(TODAY + 9), "y": 1.0})
+    fitted.conformalize(history[TODAY + 1 : TODAY + 4].assign(m=0.0), history=history)
+    send(fitted, TODAY + 1, 1.0)
+    assert tally(fitted)[0] == [1, 0, 0]
+
+
 def test_new_series_join_and_vanished_ones_expire():
     fitted = calibrated(cf.AdaptiveConformalInference(expiry=5), ids=("a", "gone"))
     issue(fitted, TODAY, ids=("a", "gone"))

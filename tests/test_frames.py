@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from panels import bounds_of, last_window, long_frame, naive_backtest, two_ramps
+from panels import bounds_of, last_window, long_frame, naive_backtest, noisy_panel, two_ramps
 
 import conformalforecast as cf
 from conformalforecast import SplitConformal
@@ -271,3 +271,17 @@ def test_absurd_sizes_are_refused_before_allocating():
         SplitConformal().calibrate_frame(cv, history=past.assign(ds=past["ds"].replace(37, 10**12)))
     with pytest.raises(cf.InvalidInput, match="steps ahead"):
         SplitConformal().calibrate_frame(cv.assign(ds=cv["ds"].replace(37, 10**12)))
+
+
+@pytest.mark.parametrize("dtype", [object, "category", "string[pyarrow]"])
+@pytest.mark.parametrize("wrap", [pd.DataFrame, pl.from_pandas])
+def test_long_sorted_frames_equal_shuffled_ones(dtype, wrap):
+    cv = naive_backtest(noisy_panel(series=90), bands=False).astype({"unique_id": dtype})
+    future = wrap(
+        last_window(cv).assign(ds=lambda f: f["ds"] + pd.Timedelta(days=3)).drop(columns="cutoff")
+    )
+    in_order, shuffled = (
+        SplitConformal().calibrate_frame(wrap(f)).conformalize(future)
+        for f in (cv, cv.sample(frac=1, random_state=0))
+    )
+    assert_array_equal(bounds_of(in_order), bounds_of(shuffled))

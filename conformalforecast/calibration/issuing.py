@@ -11,10 +11,10 @@ import numpy as np
 from conformalforecast.calibration.engines.base import Issued
 from conformalforecast.calibration.options import Options
 from conformalforecast.calibration.pipeline import Pipeline
-from conformalforecast.core.arrays import Array, check_between, grown
+from conformalforecast.core.arrays import Array, check_between
 from conformalforecast.core.errors import InsufficientCalibrationSamples, OverlapWarning
 from conformalforecast.core.forecasts import Forecasts
-from conformalforecast.core.history import NEVER, History, Past
+from conformalforecast.core.history import History, Past, later_of
 from conformalforecast.core.ranks import scores_needed
 from conformalforecast.frames import names
 from conformalforecast.frames.columns import Frame, with_arrays
@@ -55,8 +55,7 @@ def read_forecasts(
     """The forecasts in a frame, their cells, and the past that they may draw on."""
     origins, count = rows.origins, len(layout.keys.ids)
     if origins is None:
-        learned = grown(pipeline.learned_until, count, -NEVER)
-        last_known = np.maximum(past.actuals.padded(count).last, learned)
+        last_known = later_of(past.actuals.padded(count).last, pipeline.learned_until)
         origins = implied_origins(rows, last_known, pipeline.horizon)
     pivot = Pivot.of(rows, origins, pipeline.horizon)
     forecasts, target = layout.read_cells(rows, pivot, history), layout.keys.names.target

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from conformalforecast.calibration.engines.base import Issued
+from conformalforecast.calibration.engines.base import Engine, Issued, Outcomes
 from conformalforecast.core.arrays import Array, find, grown
-from conformalforecast.core.history import NEVER, History
+from conformalforecast.core.history import NEVER, History, later_of
 from conformalforecast.core.records import Saved, Table
 from conformalforecast.core.scorer import Scorer
 
@@ -49,8 +49,29 @@ class Change:
     old: Array
     new: Array
 
-    def commit(self) -> None:
-        self.page.actual[self.rows, self.steps] = self.new
+    def outcomes(self, engine: Engine) -> tuple[Outcomes, Outcomes, Outcomes]:
+        """The newly judged cells, and the corrected ones before and after."""
+        old, new = (engine.scores(self.issued.forecasts, actual) for actual in (self.old, self.new))
+        was_known, is_known = (~np.isnan(score[:, :, 0, 0]) for score in (old, new))
+        missed, skipped = engine.missed(self.issued, self.new, new), self.steps.start
+        corrected = was_known & (old != new).any(axis=(2, 3))
+
+        def at(cells: Array, score: Array) -> Outcomes:
+            step, rows = np.nonzero(cells.T)
+            found = Outcomes.at(rows, step, engine.scorer, self.issued, score, missed)
+            return replace(found, step=found.step + skipped, delay=found.delay + skipped)
+
+        return at(is_known & ~was_known, new), at(corrected, old), at(corrected, new)
+
+    def errors(self, scorer: Scorer) -> tuple[Array, Array, Array, Array]:
+        """The series, date, value and step of each forecast error that is new or corrected."""
+        forecasts = self.issued.forecasts
+        old, new = (actual - forecasts.point for actual in (self.old, self.new))
+        if scorer.cumulative:
+            old, new = (np.diff(totals, axis=1, prepend=0) for totals in (old, new))
+        rows, step = np.nonzero(~(np.isnan(new) | np.isclose(new, old, rtol=1e-9, atol=0)))
+        dates = forecasts.origin[rows] + step + 1
+        return forecasts.series[rows], dates, new[rows, step], step + self.steps.start
 
 
 @dataclass
@@ -62,6 +83,7 @@ class Ledger(Saved):
     """Dates after a forecast's last step for which its actuals are still taken."""
     pages: list[Page] = field(default_factory=list)
     now: int = -NEVER
+    observed_until: Array = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     expired: int = 0
     """Intervals that were dropped without ever getting an actual."""
 
@@ -116,6 +138,7 @@ class Ledger(Saved):
     def changes(self, scorer: Scorer, arrived: History, known: History) -> Iterator[Change]:
         """What the arrived actuals would alter. `known` has them merged with the earlier ones."""
         first, last = arrived.first, arrived.last
+        observed_until = later_of(self.observed_until, last)
         for page in self.pages:
             start, stop = (dates[page.series] - page.origin for dates in (first, last))
             rows = np.flatnonzero((start <= self.horizon) & (stop >= 1))
@@ -130,6 +153,9 @@ class Ledger(Saved):
             values = arrived.window(*window)
             if scorer.cumulative:
                 reached = np.logical_or.accumulate(~np.isnan(values), axis=1)
+                # A history can run ahead of what has been observed, and must not settle totals.
+                ahead = (observed_until[part.series] - part.origin)[:, None]
+                reached &= np.arange(self.horizon) < ahead
                 values = np.where(reached, known.window(*window).cumsum(axis=1), np.nan)
             applies = ~np.isnan(values) & ~np.isnan(part.issued.forecasts.point)
             old = part.actual.copy()
@@ -137,6 +163,12 @@ class Ledger(Saved):
             forecasts = replace(part.issued.forecasts, origin=part.origin + steps.start)
             issued = replace(part.issued, forecasts=forecasts)
             yield Change(page, rows, steps, issued, old, np.where(applies, values, old))
+
+    def commit(self, changes: list[Change], arrived: History) -> None:
+        for change in changes:
+            change.page.actual[change.rows, change.steps] = change.new
+        self.observed_until = later_of(self.observed_until, arrived.last)
+        self.expire(arrived.last, int(arrived.last.max()))
 
 
 def _unanswered(page: Page) -> int:

@@ -15,7 +15,7 @@ from conformalforecast.calibration.support import Support
 from conformalforecast.calibration.tally import Tally, verdicts
 from conformalforecast.core.arrays import Array, grown, stable_order
 from conformalforecast.core.forecasts import Forecasts
-from conformalforecast.core.history import NEVER, History, Past, date_range
+from conformalforecast.core.history import NEVER, History, Past, date_range, later_of
 from conformalforecast.core.pooling import plan_tiers, with_scales
 from conformalforecast.core.profile import StepProfile
 from conformalforecast.core.records import Saved
@@ -97,7 +97,7 @@ class Pipeline(Saved):
 
     def replay(self, forecasts: Forecasts, past: Past) -> Issued:
         """What would have been issued, had the forecasts come one by one. Changes nothing."""
-        if self.engine.READS_ERRORS:
+        if self.engine.reads_errors:
             past = past.merged(None, History.of_errors(forecasts))
         prepared = self.prepare(forecasts, past)
         if self.engine.ADAPTS:
@@ -115,46 +115,38 @@ class Pipeline(Saved):
 
     def remember(self, past: Past, now: Array) -> None:
         """Keep as much of the past as forecasts from each series' date `now` on can need."""
+        now = later_of(now, self.support.last_date, self.ledger.observed_until)
         past = past.padded(len(now))
         now = grown(now, len(past.actuals), -NEVER)
-        now = np.where(now == -NEVER, self._clock(past), np.minimum(now, past.actuals.last))
+        now = np.minimum(np.where(now == -NEVER, now.max(), now), past.actuals.last)
         cumulative_reach = self.ledger.patience + 1 if self.engine.scorer.cumulative else 0
+        past = past if self.engine.reads_errors else replace(past, errors=History.empty())
         self.past = past.since(now - self.horizon - max(self.engine.memory, cumulative_reach))
-
-    def _clock(self, past: Past) -> Array:
-        """For series that a call does not date: where their stored past ended before it."""
-        before = self.past.actuals.padded(len(past.actuals))
-        return np.where(
-            before.lengths > 0,
-            np.minimum(before.last, before.first + self.engine.memory),
-            past.actuals.last,
-        )
 
     def observe(self, arrived: History) -> None:
         """Judge actuals against the ledger. All that can fail comes before the first change."""
-        past = self.past.merged(arrived)
+        scorer, past = self.engine.scorer, self.past.merged(arrived)
         arrived = arrived.padded(len(past.actuals))
-        changes = list(self.ledger.changes(self.engine.scorer, arrived, past.actuals))
-        if self.engine.READS_ERRORS and changes:
-            past = past.merged(None, _errors(self.engine.scorer, changes))
+        changes = list(self.ledger.changes(scorer, arrived, past.actuals))
+        if self.engine.reads_errors and changes:
+            past = past.merged(None, _errors(scorer, changes))
         if self.engine.ADAPTS and changes:
-            fresh, before, after = zip(*map(self._outcomes, changes), strict=True)
-            outcomes = Outcomes.stack(fresh)
-            # The order of the ledger's pages must not matter.
-            outcomes = outcomes.take(
-                np.argsort(outcomes.step * len(arrived) + outcomes.series, kind="stable")
-            )
-            self.engine.learn_all(outcomes)
-            self.engine.revise(Outcomes.stack(before), Outcomes.stack(after))
-            learned = date_range(outcomes.series, outcomes.date, len(arrived))[1]
-            self.learned_until = np.maximum(
-                grown(self.learned_until, len(arrived), -NEVER), learned
-            )
+            self._learn(changes, len(arrived))
         for change in changes:
-            self._count(change.issued, change.steps, change.old, change.new)
-            change.commit()
-        self.ledger.expire(arrived.last, int(arrived.last.max(initial=-NEVER)))
+            bounds = change.issued.bounds
+            counts = verdicts(scorer, bounds, change.new) - verdicts(scorer, bounds, change.old)
+            self.tally.add(change.issued.forecasts.series, change.steps, counts)
+        self.ledger.commit(changes, arrived)
         self.remember(past, arrived.last)
+
+    def _learn(self, changes: list[Change], series: int) -> None:
+        by_page = [change.outcomes(self.engine) for change in changes]
+        fresh, before, after = map(Outcomes.stack, zip(*by_page, strict=True))
+        # The order of the ledger's pages must not matter.
+        self.engine.learn_all(fresh.take(stable_order(fresh.step * series + fresh.series)))
+        self.engine.revise(before, after)
+        _, learned = date_range(fresh.series, fresh.date, series)
+        self.learned_until = later_of(self.learned_until, learned)
 
     def update(self, forecasts: Forecasts) -> None:
         """Issue one forecast a series, and judge all its steps at once."""
@@ -168,37 +160,12 @@ class Pipeline(Saved):
             return
         missed = self.engine.missed(issued, actual, score)
         self.engine.learn(Outcomes.at(rows, step, self.engine.scorer, issued, score, missed))
-        self.tally.add(
-            forecasts.series, slice(None), verdicts(self.engine.scorer, issued.bounds, actual)
-        )
+        counts = verdicts(self.engine.scorer, issued.bounds, actual)
+        self.tally.add(forecasts.series, slice(None), counts)
         first_step = forecasts.take_steps(slice(1))
-        errors = History.of_errors(first_step) if self.engine.READS_ERRORS else None
+        errors = History.of_errors(first_step) if self.engine.reads_errors else None
         past = self.past.merged(History.from_actuals(first_step), errors)
         self.remember(past, past.actuals.last)
-
-    def _outcomes(self, change: Change) -> tuple[Outcomes, Outcomes, Outcomes]:
-        """The newly judged cells, and the corrected ones before and after."""
-        scorer, issued = self.engine.scorer, change.issued
-        old, new = (
-            self.engine.scores(issued.forecasts, actual) for actual in (change.old, change.new)
-        )
-        was_known, is_known = (~np.isnan(score[:, :, 0, 0]) for score in (old, new))
-        missed = self.engine.missed(issued, change.new, new)
-        corrected = was_known & (old != new).any(axis=(2, 3))
-
-        def at(cells: Array, score: Array) -> Outcomes:
-            step, rows = np.nonzero(cells.T)
-            outcomes = Outcomes.at(rows, step, scorer, issued, score, missed)
-            skipped = change.steps.start
-            return replace(outcomes, step=outcomes.step + skipped, delay=outcomes.delay + skipped)
-
-        return at(is_known & ~was_known, new), at(corrected, old), at(corrected, new)
-
-    def _count(self, issued: Issued, steps: slice, old: Array, new: Array) -> None:
-        before, after = (
-            verdicts(self.engine.scorer, issued.bounds, actual) for actual in (old, new)
-        )
-        self.tally.add(issued.forecasts.series, steps, after - before)
 
 
 def first_origins(forecasts: Forecasts) -> Array:
@@ -218,24 +185,14 @@ def _measured(
     if scorer.cumulative:
         forecasts = forecasts.totals()
     forecasts = replace(forecasts, unit=scorer.score.unit(forecasts))
-    return (
-        forecasts if past is None else with_scales(forecasts, past.actuals, calibrating=calibrating)
-    )
+    if past is None:
+        return forecasts
+    return with_scales(forecasts, past.actuals, calibrating=calibrating)
 
 
 def _errors(scorer: Scorer, changes: list[Change]) -> History:
     """For each date that the changes reach, the error of its newest forecast."""
-    cells = []
-    for change in changes:
-        forecasts = change.issued.forecasts
-        before, errors = (actual - forecasts.point for actual in (change.old, change.new))
-        if scorer.cumulative:
-            before, errors = (np.diff(totals, axis=1, prepend=0) for totals in (before, errors))
-        rows, step = np.nonzero(~(np.isnan(errors) | np.isclose(errors, before, rtol=1e-9, atol=0)))
-        lead = step + change.steps.start
-        cells.append(
-            (forecasts.series[rows], forecasts.origin[rows] + step + 1, errors[rows, step], lead)
-        )
-    series, dates, errors, lead = map(np.concatenate, zip(*cells, strict=True))
-    newest_last = stable_order(-lead)
+    by_page = [change.errors(scorer) for change in changes]
+    series, dates, errors, steps = map(np.concatenate, zip(*by_page, strict=True))
+    newest_last = stable_order(-steps)
     return History.scatter(series[newest_last], dates[newest_last], errors[newest_last])

@@ -113,9 +113,17 @@ def run_starts(values: Array, *others: Array) -> Array:
 
 
 def stable_order(keys: Array) -> Array:
-    """A stable argsort of integers. Narrow ones get NumPy's linear-time radix sort."""
+    """A stable argsort of integers, several times faster than NumPy's for wide ones."""
     shifted = keys - (keys.min() if len(keys) else 0)
-    return np.argsort(shifted.astype(np.min_scalar_type(shifted.max(initial=0))), kind="stable")
+    key_bits, position_bits = int(shifted.max(initial=0)).bit_length(), len(keys).bit_length()
+    if key_bits <= 16 or key_bits + position_bits > 63:
+        return np.argsort(shifted.astype(np.min_scalar_type(2**key_bits - 1)), kind="stable")
+    # With its position in the low bits, a key sorts by value alone.
+    packed = shifted.astype(np.int64, copy=False) << position_bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= 2**position_bits - 1
+    return packed
 
 
 def split_by(keys: Array) -> Iterator[tuple[int, Array]]:
@@ -123,6 +131,24 @@ def split_by(keys: Array) -> Iterator[tuple[int, Array]]:
     order = stable_order(keys)
     starts = run_starts(keys[order])
     yield from zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def compact(keys: Array) -> tuple[Array, Array]:
+    """Integer keys as codes from 0, and the distinct keys, rising."""
+    lowest = keys.min()
+    if (span := keys.max() - lowest + 1) > 16 * len(keys):
+        order, codes = stable_order(keys), np.empty(len(keys), dtype=np.int64)
+        starts = run_starts(keys[order])
+        codes[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(keys)))
+        return codes, keys[order[starts]]
+    shifted, present = keys - lowest if lowest else keys, np.zeros(span, dtype=bool)
+    present[shifted] = True
+    distinct = np.flatnonzero(present)
+    if len(distinct) < span:
+        codes = np.empty(span, dtype=np.min_scalar_type(len(distinct)))
+        codes[distinct] = np.arange(len(distinct))
+        shifted = codes[shifted].astype(np.int64)
+    return shifted, distinct + lowest
 
 
 def find(sorted_keys: Array, keys: Array) -> Array:

@@ -22,6 +22,12 @@ def date_range(series: Array, dates: Array, count: int) -> tuple[Array, Array]:
     return first, last
 
 
+def later_of(*dates: Array) -> Array:
+    """The latest date of each series, from arrays that may leave out the last series."""
+    count = max(map(len, dates))
+    return np.max([grown(some, count, -NEVER) for some in dates], axis=0)
+
+
 @dataclass(frozen=True)
 class History(Saved):
     """Each series' values on consecutive dates, laid end to end. NaN means not observed."""

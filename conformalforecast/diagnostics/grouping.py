@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array
+from conformalforecast.core.arrays import Array, compact
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics.intervals import Intervals
 from conformalforecast.frames.columns import factorize
@@ -26,19 +26,6 @@ class Groups:
         if self.count == 1:
             return values.sum(dtype=float, keepdims=True)
         return np.bincount(self.codes, values, self.count)
-
-
-def compact(keys: Array) -> tuple[Array, Array]:
-    """Integer keys as codes from 0, and the distinct keys, rising."""
-    import pandas as pd
-
-    lowest = keys.min()
-    if keys.max() - lowest > 4 * len(keys):
-        return pd.factorize(keys, sort=True)
-    shifted = keys - lowest if lowest else keys
-    present = np.bincount(shifted) > 0
-    codes = shifted if present.all() else (np.cumsum(present) - 1)[shifted]
-    return codes, np.flatnonzero(present) + lowest
 
 
 def group_by(intervals: Intervals, by: str | Sequence[str] | None, bins: int) -> Groups:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, ranges, ratio, run_starts
-from conformalforecast.diagnostics.grouping import Groups, compact
+from conformalforecast.core.arrays import Array, compact, ranges, ratio, run_starts
+from conformalforecast.diagnostics.grouping import Groups
 from conformalforecast.diagnostics.intervals import Intervals
 
 _Z = 1.959964

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, ratio
-from conformalforecast.diagnostics.grouping import Groups, compact, group_by
+from conformalforecast.core.arrays import Array, compact, ratio
+from conformalforecast.diagnostics.grouping import Groups, group_by
 from conformalforecast.diagnostics.intervals import Intervals
 from conformalforecast.diagnostics.statistics import ErrorBars, coverage_tests
 

@@ -12,7 +12,7 @@ from conformalforecast.core.errors import InvalidInput
 Frame = nw.DataFrame[Any]
 Column = nw.Series[Any]
 
-_SAMPLE = 2_000
+_SAMPLE, _MANY_ROWS = 2_000, 20_000
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
@@ -61,7 +61,7 @@ def numbers(column: Column) -> Array:
 def factorize(column: Column) -> tuple[Array, Any]:
     """A code for each row, -1 for nulls, and a pandas Index of the distinct values."""
     # Ids and cutoffs come in long runs, and finding a run costs far less than hashing its rows.
-    if len(column) > 10 * _SAMPLE and len(_run_starts(column.head(_SAMPLE))) < _SAMPLE // 5:
+    if len(column) > _MANY_ROWS and len(_run_starts(column.head(_SAMPLE))) < _SAMPLE // 5:
         starts = _run_starts(column)
         codes, distinct = _factorize(column[starts])
         return np.repeat(codes, np.diff(starts, append=len(column))), distinct
@@ -71,34 +71,48 @@ def factorize(column: Column) -> tuple[Array, Any]:
 def _run_starts(column: Column) -> Array:
     if column.implementation.is_pandas() and isinstance(column.to_native().dtype, np.dtype):
         values = column.to_numpy()
-        # The bytes of an object array are addresses. Equal texts at two addresses just start a run.
-        return run_starts(
-            np.frombuffer(values.tobytes(), np.intp) if values.dtype.kind == "O" else values
-        )
+        return run_starts(_addresses(values) if values.dtype.kind == "O" else values)
     changes = (column != column.shift(1)).fill_null(True).to_numpy()
     return np.flatnonzero(changes)
+
+
+def _addresses(objects: Array) -> Array:
+    """Rows usually share their text objects, and addresses compare without a visit to the text."""
+    return np.frombuffer(objects.tobytes(), np.intp)
 
 
 def _factorize(column: Column) -> tuple[Array, Any]:
     import pandas as pd
 
+    native = column.to_native()
     if column.implementation.is_pandas():
-        codes, distinct = pd.factorize(column.to_native())
+        if len(native) > _MANY_ROWS and native.dtype == np.dtype(object):
+            groups, examples = _examples(_addresses(native.to_numpy()))
+            codes, distinct = pd.factorize(native.take(examples))
+            return codes[groups], distinct
+        codes, distinct = pd.factorize(native)
         return codes, pd.Index(np.asarray(distinct)) if column.dtype == nw.Categorical else distinct
-    if column.dtype.is_numeric() or column.dtype.is_temporal():
-        codes, values = pd.factorize(column.to_numpy())
-        distinct = pd.Index(values)
-        if zone := getattr(column.dtype, "time_zone", None):
-            distinct = distinct.tz_localize("UTC").tz_convert(zone)
-        return codes, distinct
-    # Text stays in the frame's library: a Python string for each row would cost far more.
-    if column.dtype in (nw.Categorical, nw.Enum):
-        column = column.cast(nw.String)
-    values = column.drop_nulls().unique().to_list()
-    if not values:
-        return np.full(len(column), -1), pd.Index([])
-    coded = column.replace_strict(values, range(len(values)), return_dtype=nw.Int64)
-    return coded.fill_null(-1).to_numpy(), pd.Index(values)
+    if column.implementation.is_polars() and column.dtype in (nw.String, nw.Categorical, nw.Enum):
+        # A Python string for each row would cost far more than one for each hash.
+        groups, examples = _examples(native.hash().to_numpy())
+        if native.gather(examples).gather(groups).equals(native):
+            codes, distinct = pd.factorize(native.gather(examples).to_numpy())
+            return codes[groups], pd.Index(distinct)
+    codes, values = pd.factorize(column.to_numpy())
+    distinct = pd.Index(values)
+    if zone := getattr(column.dtype, "time_zone", None):
+        distinct = distinct.tz_localize("UTC").tz_convert(zone)
+    return codes, distinct
+
+
+def _examples(fingerprints: Array) -> tuple[Array, Array]:
+    """A group for each row, and a row of each group."""
+    import pandas as pd
+
+    groups, distinct = pd.factorize(fingerprints)
+    examples = np.empty(len(distinct), dtype=np.int64)
+    examples[groups] = np.arange(len(groups))
+    return groups, examples
 
 
 def factorize_key(column: Column) -> tuple[Array, Any]:

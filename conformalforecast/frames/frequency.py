@@ -10,13 +10,50 @@ import numpy as np
 from conformalforecast.core.arrays import Array, check_count
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.grid import DAY, OFF_GRID, Grid, microseconds
-from conformalforecast.frames.times import is_dated
+from conformalforecast.frames.times import Times, check_kind, is_dated, kind_of
 
+# The grid is inferred from this many rows. Every row is then checked against it.
+_SAMPLE = 200_000
+_MONTHS = {"MS": 1, "ME": 1, "QS": 3, "QE": 3, "YS": 12, "YE": 12}
 _POLARS_UNITS = {"s": "s", "m": "min", "d": "D", "w": "W", "mo": "MS", "q": "QS", "y": "YS"}
 
 
-def choose_grid(freq: Any, times: Any, earlier: Array, later: Array, name: str) -> Grid:
-    """The grid of distinct `times`, in which positions `earlier` and `later` pair up in a series."""
+def grid_of_series(freq: Any, series: Array, times: Times) -> Grid:
+    """The grid of a frame with one row for each series and date."""
+    # Whole series, so that shuffled rows still meet their neighbours.
+    sample = np.flatnonzero(series <= series.max() * _SAMPLE // len(series) + 100)
+    rank = times.distinct.argsort().argsort()
+    sample = sample[np.lexsort((rank[times.codes[sample]], series[sample]))]
+    codes = times.codes[sample]
+    paired = (np.diff(series[sample]) == 0) & (np.diff(codes) != 0)
+    return _choose(freq, times.distinct, codes[:-1][paired], codes[1:][paired], times.name)
+
+
+def grid_of_windows(freq: Any, times: Times, cutoffs: Times) -> Grid:
+    """The grid of a frame whose rows each have a date and a cutoff."""
+    check_kind(cutoffs.distinct, cutoffs.name, kind_of(times.distinct))
+    zone = getattr(times.distinct, "tz", None)
+    both = times.distinct.append(cutoffs.distinct.tz_convert(zone) if zone else cutoffs.distinct)
+    earlier, later = cutoffs.codes[:_SAMPLE] + len(times.distinct), times.codes[:_SAMPLE]
+    grid = _choose(freq, both, earlier, later, times.name)
+    if freq is None or grid.unit in ("weekday", "calendar"):
+        return grid
+
+    def steps(candidate: Grid) -> Array:
+        dates, _ = candidate.locate(both, times.name)
+        return dates[later] - dates[earlier]
+
+    seen = _choose(None, both, earlier, later, times.name)
+    if seen.unit != "weekday" and steps(seen).max() > 1 and (steps(grid) > steps(seen)).all():
+        raise InvalidInput(
+            f"freq={freq!r} is finer than the dates, which are {steps(grid).min()} or more such "
+            f"periods apart, starting with {times.text(0)}. Correct `freq` or leave it out."
+        )
+    return grid
+
+
+def _choose(freq: Any, times: Any, earlier: Array, later: Array, name: str) -> Grid:
+    """The grid of distinct `times`, whose positions `earlier` and `later` pair up in a series."""
     if freq is None:
         return _inferred(times, earlier, later, name)
     if isinstance(freq, Integral):
@@ -73,9 +110,7 @@ def _from_offset(offset: Any, times: Any, name: str) -> Grid:
         return Grid(
             "microsecond", check_count(offset.nanos // 1000, "freq in microseconds"), days.zoned
         )
-    if months := {"MS": 1, "ME": 1, "QS": 3, "QE": 3, "YS": 12, "YE": 12}.get(
-        offset.name.split("-")[0]
-    ):
+    if months := _MONTHS.get(offset.name.split("-")[0]):
         return _months(times, months * offset.n)
     if isinstance(offset, offsets.BusinessDay):
         calendar = offset.calendar or np.busdaycalendar()

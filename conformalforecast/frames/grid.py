@@ -8,9 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from conformalforecast.core.arrays import Array
-from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.records import Saved
-from conformalforecast.frames.times import is_dated
+from conformalforecast.frames.times import check_kind
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
@@ -47,7 +46,7 @@ class Grid(Saved):
 
     def count(self, index: Any, name: str) -> tuple[Array, Array]:
         """Whole units since a fixed start, and each time's place within its unit."""
-        self._check_kind(index, name)
+        check_kind(index, name, 0 if self.unit == "integer" else 1 + self.zoned)
         zeros = np.zeros(len(index), dtype=np.int64)
         if self.unit == "integer":
             return index.to_numpy(), zeros
@@ -107,16 +106,6 @@ class Grid(Saved):
         periods = pd.date_range(min(local.min(), anchor), max(local.max(), anchor), freq=self.alias)
         position = periods.get_indexer(local)
         return position - periods.searchsorted(anchor), np.where(position < 0, OFF_GRID, 0)
-
-    def _check_kind(self, index: Any, name: str) -> None:
-        kinds = ("whole numbers", "dates without a time zone", "dates with a time zone")
-        given = is_dated(index) and 1 + (index.tz is not None)
-        expected = self.unit != "integer" and 1 + self.zoned
-        if given != expected:
-            raise InvalidInput(
-                f"Column {name!r} holds {kinds[given]}, but `freq` and the other time columns call "
-                f"for {kinds[expected]}. Convert it to match."
-            )
 
     def season_length(self) -> int:
         """The usual cycle at this frequency: a day of hours, a week of days, a year of months."""

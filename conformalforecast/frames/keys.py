@@ -7,19 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, grown, run_starts
+from conformalforecast.core.arrays import Array, grown
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import NEVER, History
 from conformalforecast.core.records import Saved
 from conformalforecast.frames.columns import Frame, factorize_key, numbers, read_frame
-from conformalforecast.frames.frequency import choose_grid
+from conformalforecast.frames.frequency import grid_of_series, grid_of_windows
 from conformalforecast.frames.grid import OFF_GRID, Grid
 from conformalforecast.frames.labels import Labels
 from conformalforecast.frames.names import Names
 from conformalforecast.frames.times import Times, time_text
-
-# The grid is inferred from this many rows, then every row is checked against it.
-_SAMPLE = 200_000
 
 
 @dataclass(frozen=True)
@@ -96,7 +93,11 @@ class Keys(Saved):
         has_cutoffs = cutoffs and self.names.cutoff in frame.columns
         cutoff_times = Times.read(frame[self.names.cutoff]) if has_cutoffs else None
         if self.grid is None:
-            self.grid = _first_grid(freq, series, times, cutoff_times)
+            self.grid = (
+                grid_of_series(freq, series, times)
+                if cutoff_times is None
+                else grid_of_windows(freq, times, cutoff_times)
+            )
         # Until they have dates, rows are put in order by the rank of their times.
         rows = Rows(frame, name, self.ids, series, times, times.codes, cutoff_times)
         dates = self._dates(rows, times)
@@ -107,14 +108,14 @@ class Keys(Saved):
         assert self.grid is not None
         dates, phases = self.grid.locate(times.distinct, times.name)
         known = grown(self.phases, len(self.ids), OFF_GRID)
+        phase = phases[0]
         if (
-            phases[0] != OFF_GRID
-            and (phases == phases[0]).all()
-            and (known[known >= 0] == phases[0]).all()
+            phase != OFF_GRID
+            and (phases == phase).all()
+            and np.isin(known, (phase, OFF_GRID)).all()
         ):
-            first_rows = run_starts(rows.series)
             self.phases = known.copy()
-            self.phases[rows.series[first_rows]] = phases[0]
+            self.phases[rows.series] = phase
             return dates[times.codes]
         # A new series takes its phase from its earliest time.
         rank = times.distinct.argsort().argsort()[times.codes]
@@ -158,38 +159,3 @@ class Keys(Saved):
             )
         history.values[cells] = rows.finite(self.names.target)
         return rows, history
-
-
-def _first_grid(freq: Any, series: Array, times: Times, cutoffs: Times | None) -> Grid:
-    if cutoffs is None:
-        # Whole series, so that shuffled rows still meet their neighbours.
-        sample = np.flatnonzero(series <= series.max() * _SAMPLE // len(series) + 100)
-        rank = times.distinct.argsort().argsort()
-        sample = sample[np.lexsort((rank[times.codes[sample]], series[sample]))]
-        codes = times.codes[sample]
-        paired = (np.diff(series[sample]) == 0) & (np.diff(codes) != 0)
-        return choose_grid(freq, times.distinct, codes[:-1][paired], codes[1:][paired], times.name)
-
-    no_pairs = np.empty(0, dtype=int)
-    choose_grid(freq, times.distinct, no_pairs, no_pairs, times.name).count(
-        cutoffs.distinct, cutoffs.name
-    )
-    starts = (
-        cutoffs.distinct.tz_convert(zone)
-        if (zone := getattr(times.distinct, "tz", None))
-        else cutoffs.distinct
-    )
-    both = times.distinct.append(starts)
-    earlier, later = cutoffs.codes[:_SAMPLE] + len(times.distinct), times.codes[:_SAMPLE]
-    grid = choose_grid(freq, both, earlier, later, times.name)
-    if freq is not None and grid.unit in ("integer", "microsecond", "day", "month"):
-        seen = choose_grid(None, both, earlier, later, times.name)
-        steps = [
-            np.subtract(*g.locate(both, times.name)[0][[later, earlier]]) for g in (grid, seen)
-        ]
-        if seen.unit != "weekday" and steps[1].max() > 1 and (steps[0] > steps[1]).all():
-            raise InvalidInput(
-                f"freq={freq!r} is finer than the dates, which are {steps[0].min()} or more such "
-                f"periods apart, starting with {times.text(0)}. Correct `freq` or leave it out."
-            )
-    return grid

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, run_starts
+from conformalforecast.core.arrays import Array, compact, offsets_of, run_starts
 from conformalforecast.core.forecasts import MAX_HORIZON, check_size
 from conformalforecast.core.history import NEVER, date_range
 from conformalforecast.frames.keys import Rows
@@ -24,8 +24,6 @@ class Pivot:
     @classmethod
     def of(cls, rows: Rows, origins: Array, horizon: int | None = None) -> Pivot:
         """Steps come from the dates, so a missing row leaves a hole and moves nothing."""
-        import pandas as pd
-
         cells = rows.dates - origins
         longest, limit = int(cells.max()), horizon or MAX_HORIZON
         if cells.min() < 1 or longest > limit:
@@ -40,25 +38,29 @@ class Pivot:
             )
         horizon = horizon or longest
 
-        earliest = origins.min()
-        span = int(origins.max() - earliest) + 1
-        if span * (int(rows.series.max()) + 1) > NEVER:
-            check_size(span, "The range of cutoffs")
+        # Origins count from each series' first, so that series of any era make dense keys.
         starts = run_starts(rows.series, origins)
-        keys = rows.series[starts] * span + (origins[starts] - earliest)
-        is_sorted = (keys[1:] > keys[:-1]).all()
-        codes, distinct = (
-            (np.arange(len(keys)), keys) if is_sorted else pd.factorize(keys, sort=True)
+        in_runs = 2 * len(starts) < len(cells)
+        series, origins = (
+            (rows.series[starts], origins[starts]) if in_runs else (rows.series, origins)
         )
+        first, last = date_range(series, origins, len(rows.ids))
+        spans = np.maximum(last - first + 1, 0)
+        if spans.sum(dtype=float) > NEVER:
+            check_size(NEVER, "The range of cutoffs")
+        offsets = offsets_of(spans)
+        codes, distinct = compact((offsets[:-1] - first)[series] + origins)
         size = len(distinct) * horizon
         check_size(size, f"{len(distinct):,} origins of {horizon:,} steps")
-        cells += np.repeat(codes * horizon - 1, np.diff(starts, append=len(cells)))
+        codes = codes * horizon - 1
+        cells += np.repeat(codes, np.diff(starts, append=len(cells))) if in_runs else codes
 
-        series, origin = np.divmod(distinct, span)
+        series = np.searchsorted(offsets, distinct, side="right") - 1
+        origin = distinct - (offsets[:-1] - first)[series]
         if len(cells) == size and (cells[1:] > cells[:-1]).all():
-            return cls(series, origin + earliest, horizon, slice(None))
+            return cls(series, origin, horizon, slice(None))
         rows.refuse_duplicates(cells, size)
-        return cls(series, origin + earliest, horizon, cells)
+        return cls(series, origin, horizon, cells)
 
     def spread(self, values: Array, fill: float = np.nan) -> Array:
         """One value for each row, as an (origin, step) table of its own memory."""

@@ -12,6 +12,7 @@ from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.columns import Column, factorize_key
 
+_KINDS = "whole numbers", "dates without a time zone", "dates with a time zone"
 _ISO_DATE = r"\d{4}-\d{2}(?:-\d{2}(?:[T ].+)?)?"
 _UTC_OFFSET = r"[T ].*(?:Z|[+-]\d{2}:?\d{2})$"
 
@@ -40,6 +41,19 @@ def time_text(time: Any) -> str:
 
 def is_dated(index: Any) -> bool:
     return index.dtype.kind == "M"
+
+
+def kind_of(index: Any) -> int:
+    """A position in `_KINDS`."""
+    return 1 + (index.tz is not None) if is_dated(index) else 0
+
+
+def check_kind(index: Any, name: str, expected: int) -> None:
+    if (given := kind_of(index)) != expected:
+        raise InvalidInput(
+            f"Column {name!r} holds {_KINDS[given]}, but `freq` and the other time columns call "
+            f"for {_KINDS[expected]}. Convert it to match."
+        )
 
 
 def _parse(distinct: Any, name: str) -> Any:

@@ -17,7 +17,7 @@ from conformalforecast.calibration.engines.base import (
 )
 from conformalforecast.calibration.engines.fixed import equal_runs, step_keys
 from conformalforecast.calibration.method import Method
-from conformalforecast.core.arrays import Array, RowIndex, find, ratio, run_starts
+from conformalforecast.core.arrays import Array, RowIndex, find, ratio, run_starts, stable_order
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import Past
@@ -87,7 +87,7 @@ class WeightedScores(Saved):
         known = ~np.isnan(scores[:, :, 0, 0])
         channels = scores.reshape(*known.shape, -1)[known].T
         keys, weights = step_keys(tier, scorer, backtest)[known], weights[known]
-        order = np.argsort(keys, kind="stable")
+        order = stable_order(keys)
         keys, weights, channels = keys[order], weights[order], channels[:, order]
         starts = run_starts(keys)
         offsets = np.append(starts, len(keys))

@@ -115,17 +115,19 @@ class ConformalRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return X
 
 
-def fit_copy(estimator: Any, X: Any, y: Array, rows: Array) -> Any:
+def subset(X: Any, rows: Array) -> Any:
+    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else _safe_indexing(X, rows)
+
+
+def fit_copy(estimator: Any, X: Any, y: Array) -> Any:
     model = clone(estimator, safe=False)
-    model.fit(_safe_indexing(X, rows), y[rows])
+    model.fit(X, y)
     return model
 
 
-def predictions(model: Any, X: Any, rows: Array | slice | None = None) -> Array:
+def predictions(model: Any, X: Any) -> Array:
     """A model's checked (n,) output."""
-    values = read_floats(
-        model.predict(X if rows is None else _safe_indexing(X, rows)), "A prediction"
-    )
+    values = read_floats(model.predict(X), "A prediction")
     values = values[:, 0] if values.shape[1:] == (1,) else values
     check_shape(values, "The estimator's predictions", rows=None)
     if np.isnan(values).any():

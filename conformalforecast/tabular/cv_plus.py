@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, check_cv
 from conformalforecast.core.arrays import Array, check_count
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.ranks import conformal_rank
-from conformalforecast.tabular.base import ConformalRegressor, fit_copy, predictions
+from conformalforecast.tabular.base import ConformalRegressor, fit_copy, predictions, subset
 
 _CHUNK = 500_000
 
@@ -57,13 +57,17 @@ class CVPlusRegressor(ConformalRegressor):
         ):
             raise InvalidInput(f"cv must test every row exactly once, which {self.cv!r} does not.")
 
-        self.estimators_ = [fit_copy(self.estimator, X, target, train) for train, _ in splits]
-        self.folds_, scores = np.empty(len(target), dtype=np.int64), np.empty(len(target))
-        for fold, (model, (_, test)) in enumerate(zip(self.estimators_, splits, strict=True)):
-            self.folds_[test], scores[test] = (
-                fold,
-                np.abs(target[test] - predictions(model, X, test)),
+        self.estimators_, self.folds_, scores = (
+            [],
+            np.empty(len(target), int),
+            np.empty(len(target)),
+        )
+        for fold, (train, test) in enumerate(splits):
+            self.estimators_.append(
+                model := fit_copy(self.estimator, subset(X, train), target[train])
             )
+            self.folds_[test] = fold
+            scores[test] = np.abs(target[test] - predictions(model, subset(X, test)))
         self._rank = int(conformal_rank(len(target), self.alpha))
         self.scores_ = scores
         self._warn_of_shortfall()

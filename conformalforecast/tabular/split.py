@@ -11,7 +11,7 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, check_random_state
+from sklearn.utils import check_random_state
 
 from conformalforecast.core.arrays import Array, check_between
 from conformalforecast.core.forecasts import Forecasts
@@ -19,7 +19,7 @@ from conformalforecast.core.ranks import conformal_quantile
 from conformalforecast.core.scorer import Scorer
 from conformalforecast.core.scores import AbsoluteResidual, QuantileScore, Score
 from conformalforecast.frames.columns import is_numeric, numbers
-from conformalforecast.tabular.base import ConformalRegressor, fit_copy, predictions
+from conformalforecast.tabular.base import ConformalRegressor, fit_copy, predictions, subset
 
 
 class _HoldoutRegressor(ConformalRegressor):
@@ -36,9 +36,9 @@ class _HoldoutRegressor(ConformalRegressor):
         held = min(math.ceil(share * len(target)), len(target) - 1)
         order = check_random_state(self.random_state).permutation(len(target))
         self.calibration_rows_ = order[:held]
-        self._fit_models(X, target, order[held:])
+        self._fit_models(subset(X, order[held:]), target[order[held:]])
         self._scorer = Scorer(self.SCORE, np.array([[self.alpha]]), "both")
-        forecasts = self._forecasts(X, self.calibration_rows_)
+        forecasts = self._forecasts(subset(X, self.calibration_rows_))
         self._check_forecasts(forecasts)
         self.scores_ = self._scorer.scores(forecasts, target[self.calibration_rows_, None]).ravel()
         self.quantile_ = float(conformal_quantile(self.scores_, self.alpha))
@@ -47,13 +47,13 @@ class _HoldoutRegressor(ConformalRegressor):
 
     def predict_interval(self, X: Any) -> Array:
         """(n, 2) lower and upper bounds."""
-        forecasts = self._forecasts(self._read_interval_features(X), None)
+        forecasts = self._forecasts(self._read_interval_features(X))
         return self._scorer.bounds(forecasts, np.full((1, 1, 1, 1), self.quantile_))[:, 0, 0]
 
-    def _fit_models(self, X: Any, y: Array, rows: Array) -> None:
+    def _fit_models(self, X: Any, y: Array) -> None:
         raise NotImplementedError
 
-    def _forecasts(self, X: Any, rows: Array | None) -> Forecasts:
+    def _forecasts(self, X: Any) -> Forecasts:
         raise NotImplementedError
 
     def _check_forecasts(self, forecasts: Forecasts) -> None:
@@ -100,16 +100,14 @@ class ConformalizedQuantileRegressor(_HoldoutRegressor):
 
     def predict(self, X: Any) -> Array:
         """The band's midpoint."""
-        return self._forecasts(self._read_features(X), None).point[:, 0]
+        return self._forecasts(self._read_features(X)).point[:, 0]
 
-    def _fit_models(self, X: Any, y: Array, rows: Array) -> None:
-        self.lower_estimator_ = fit_copy(self.lower_estimator, X, y, rows)
-        self.upper_estimator_ = fit_copy(self.upper_estimator, X, y, rows)
+    def _fit_models(self, X: Any, y: Array) -> None:
+        self.lower_estimator_ = fit_copy(self.lower_estimator, X, y)
+        self.upper_estimator_ = fit_copy(self.upper_estimator, X, y)
 
-    def _forecasts(self, X: Any, rows: Array | None) -> Forecasts:
-        low, high = (
-            predictions(m, X, rows) for m in (self.lower_estimator_, self.upper_estimator_)
-        )
+    def _forecasts(self, X: Any) -> Forecasts:
+        low, high = (predictions(m, X) for m in (self.lower_estimator_, self.upper_estimator_))
         return _one_step((low + high) / 2, quantiles=np.column_stack([low, high])[:, None])
 
     def _check_forecasts(self, forecasts: Forecasts) -> None:
@@ -160,36 +158,38 @@ class SplitConformalRegressor(_HoldoutRegressor):
         X = self._read_features(X)
         return predictions(self.estimator_, X)
 
-    def _fit_models(self, X: Any, y: Array, rows: Array) -> None:
+    def _fit_models(self, X: Any, y: Array) -> None:
+        self.difficulty_ = None
+        if not self.normalize or len(y) < 4:
+            self.estimator_ = fit_copy(self.estimator, X, y)
+            return
         # Errors on an estimator's own training rows run small, and say little about new rows.
-        spare, rows = np.split(rows, [len(rows) // 4 if self.normalize else 0])
-        self.estimator_, self.difficulty_ = fit_copy(self.estimator, X, y, rows), None
-        if len(spare):
-            point = predictions(self.estimator_, X, spare)
-            errors = np.abs(y[spare] - point)
-            self._typical_error = errors.mean() or 1.0
-            trees = HistGradientBoostingRegressor(
-                loss="gamma",
-                max_iter=30,
-                max_depth=3,
-                max_bins=32,
-                early_stopping=False,
-                random_state=0,
-            )
-            self.difficulty_ = trees.fit(
-                self._hints(X, spare, point), errors / self._typical_error + 0.05
-            )
+        spare, rest = np.split(np.arange(len(y)), [len(y) // 4])
+        self.estimator_ = fit_copy(self.estimator, subset(X, rest), y[rest])
+        X, y = subset(X, spare), y[spare]
+        point = predictions(self.estimator_, X)
+        errors = np.abs(y - point)
+        self._typical_error = errors.mean() or 1.0
+        trees = HistGradientBoostingRegressor(
+            loss="gamma",
+            max_iter=30,
+            max_depth=3,
+            max_bins=32,
+            early_stopping=False,
+            random_state=0,
+        )
+        self.difficulty_ = trees.fit(self._hints(X, point), errors / self._typical_error + 0.05)
 
-    def _forecasts(self, X: Any, rows: Array | None) -> Forecasts:
-        point = predictions(self.estimator_, X, rows)
+    def _forecasts(self, X: Any) -> Forecasts:
+        point = predictions(self.estimator_, X)
         if self.difficulty_ is None:
             return _one_step(point)
-        unit = self.difficulty_.predict(self._hints(X, rows, point)) * self._typical_error
+        unit = self.difficulty_.predict(self._hints(X, point)) * self._typical_error
         return _one_step(point, unit=unit[:, None, None, None])
 
-    def _hints(self, X: Any, rows: Array | None, point: Array) -> Array:
+    def _hints(self, X: Any, point: Array) -> Array:
         """The prediction, and the features as the final estimator sees them if they are numbers."""
-        features = X if rows is None else _safe_indexing(X, rows)
+        features = X
         if isinstance(self.estimator_, Pipeline) and len(self.estimator_) > 1:
             features = self.estimator_[:-1].transform(features)
         if is_into_dataframe(features):

@@ -111,7 +111,6 @@ class Engine(Saved, ABC):
     """The fitted state of a method."""
 
     ADAPTS: ClassVar[bool] = False
-    READS_ERRORS: ClassVar[bool] = False
 
     scorer: Scorer
 
@@ -119,6 +118,10 @@ class Engine(Saved, ABC):
     def memory(self) -> int:
         """How many past dates of each series a forecast needs."""
         return SCALE_SPAN + 1
+
+    @property
+    def reads_errors(self) -> bool:
+        return False
 
     def prepare(self, forecasts: Forecasts, past: Past) -> Forecasts:
         """Add whatever depends on the past but not on the state that `learn` changes."""

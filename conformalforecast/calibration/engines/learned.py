@@ -40,7 +40,6 @@ class LearnedEngine(Engine):
     """`prepare` puts a calibrated band in `quantiles`, and thresholds stretch it."""
 
     ADAPTS: ClassVar[bool] = True
-    READS_ERRORS: ClassVar[bool] = True
 
     strategies: list[Strategy]
     """A row gets the first that can serve it."""
@@ -66,6 +65,10 @@ class LearnedEngine(Engine):
     def memory(self) -> int:
         learned = [s.hints.memory for s in self.strategies if isinstance(s, Learned)]
         return max([super().memory, *learned])
+
+    @property
+    def reads_errors(self) -> bool:
+        return any(s.hints.errors for s in self.strategies if isinstance(s, Learned))
 
     def details(self, series: int) -> dict[str, Any]:
         return {
