@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 from dask.distributed import Client, LocalCluster
 
@@ -13,7 +14,7 @@ from benchmarks.tools import print_table
 from conformalforecast import SplitConformal
 from conformalforecast.distributed import conformalize
 
-FILES, SERIES_PER_FILE, WORKER_MEMORY = 200, 5_000, "1.5GB"
+FILES, SERIES_PER_FILE, WORKER_MEMORY = 200, 5_000, "2GB"
 
 
 def write_panel(folder):
@@ -32,6 +33,10 @@ def write_panel(folder):
 
 
 def main():
+    # By default, a shuffle may buffer more than such small workers hold.
+    dask.config.set(
+        {"distributed.p2p.comm.buffer": "100 MiB", "distributed.p2p.storage.buffer": "100 MiB"}
+    )
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         size = write_panel(folder)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import copy
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import fugue.api as fa
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from fugue import Schema
+from fugue import ArrowDataFrame, PartitionSpec, Schema
 
 from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.calibration.method import Method
@@ -21,9 +22,10 @@ from conformalforecast.core.errors import InvalidInput
 
 SAMPLE_ROWS = 1_000_000
 """About how many backtest and history rows the driver collects, to fit pools and learners on."""
-BUCKET_ROWS = 1_000_000
+BUCKET_ROWS = 500_000
 """About how many rows a worker holds at a time."""
 _FEWEST_SAMPLED_SERIES = 20
+_SURVEY = "lot:double,rows:long"
 _PARCEL = "bucket:long,role:str,content:bytes"
 
 
@@ -71,8 +73,10 @@ def conformalize(
 
     with fa.engine_context(infer_by=[cv_df]):
         frames = {role: fa.as_fugue_df(frame) for role, frame in frames.items()}
-        counts = {role: fa.count(frame) for role, frame in frames.items()}
-        sample = _sample(frames, counts, id_col)
+        survey = partial(_survey, id_col=id_col)
+        surveys = {role: _map(frame, survey, _SURVEY).as_pandas() for role, frame in frames.items()}
+        counts = {role: int(found["rows"].sum()) for role, found in surveys.items()}
+        sample = _sample(frames, counts, surveys["cv_df"]["lot"].to_numpy(float), id_col)
         fitted = method.calibrate_frame(
             sample["cv_df"], model, history=sample.get("history"), **options
         )
@@ -84,19 +88,13 @@ def conformalize(
         )
         buckets = 1 + sum(counts.values()) // BUCKET_ROWS
         parcels = [
-            fa.transform(
-                frame, _pack, _PARCEL, {"role": role, "id_col": id_col, "buckets": buckets}
-            )
+            _map(frame, partial(_pack, role=role, id_col=id_col, buckets=buckets), _PARCEL)
             for role, frame in frames.items()
         ]
-        result = fa.transform(
-            fa.union(*parcels, distinct=False),
-            _calibrate_bucket,
-            schema,
-            {"task": _Task(method, fitted, tuple(quantiles), schema.pa_schema)},
-            partition={"by": "bucket"},
-            as_fugue=True,
+        work = partial(
+            _calibrate_bucket, task=_Task(method, fitted, tuple(quantiles), schema.pa_schema)
         )
+        result = _map(fa.union(*parcels, distinct=False), work, schema, by=["bucket"])
     return _with_types_of(forecast_df, result.native, added)
 
 
@@ -109,9 +107,19 @@ class _Task:
     quantiles: tuple[float, ...]
     schema: Any
 
-    def __uuid__(self) -> str:
-        # Fugue would otherwise hash the whole calibrator to name the step.
-        return str(id(self))
+
+def _map(frame: Any, work: Callable[[Any], Any], schema: Any, by: Sequence[str] = ()) -> Any:
+    """Apply a function of Arrow tables to each partition, or to each group of `by`."""
+
+    def run(cursor: Any, part: Any) -> Any:
+        # The cursor points at the partition, and Dask keeps it for as long as the task's result.
+        cursor.set([], 0, 0)
+        # Arrow's allocator keeps what earlier tasks freed, and Dask pauses a worker that looks full.
+        pa.default_memory_pool().release_unused()
+        return ArrowDataFrame(work(part.as_arrow()))
+
+    engine = fa.get_context_engine().map_engine
+    return engine.map_dataframe(frame, run, Schema(schema), PartitionSpec(by=list(by)))
 
 
 def _lots(table: Any, id_col: str) -> Array:
@@ -121,52 +129,48 @@ def _lots(table: Any, id_col: str) -> Array:
     return (hashes >> np.uint64(11))[ids.indices.to_numpy()] / 2.0**53
 
 
-def _lowest_lots(tables: Iterable[pa.Table], id_col: str) -> Iterator[pa.Table]:
-    for table in tables:
-        yield pa.table({"lot": np.unique(_lots(table, id_col))[:_FEWEST_SAMPLED_SERIES]})
+def _survey(table: Any, id_col: str) -> Any:
+    """A partition's lowest lots, with its number of rows beside the first."""
+    lots = np.unique(_lots(table, id_col))[:_FEWEST_SAMPLED_SERIES]
+    return pa.table({"lot": lots, "rows": len(table) * (np.arange(len(lots)) == 0)})
 
 
-def _drawn(tables: Iterable[pa.Table], id_col: str, share: float) -> Iterator[pa.Table]:
-    for table in tables:
-        yield table.filter(_lots(table, id_col) <= share)
+def _drawn(table: Any, id_col: str, share: float) -> Any:
+    return table.filter(_lots(table, id_col) <= share)
 
 
-def _sample(frames: dict[str, Any], counts: dict[str, int], id_col: str) -> dict[str, Any]:
+def _sample(
+    frames: dict[str, Any], counts: dict[str, int], lots: Array, id_col: str
+) -> dict[str, Any]:
     """The backtest and history of the series with the lowest lots, as pandas frames."""
     if not counts["cv_df"]:
         raise InvalidInput("cv_df has no rows.")
     share = SAMPLE_ROWS / (counts["cv_df"] + counts.get("history", 0))
-    if share < 1:
-        lots = fa.as_pandas(
-            fa.transform(frames["cv_df"], _lowest_lots, "lot:double", {"id_col": id_col})
-        )
-        share = max(share, np.unique(lots["lot"].to_numpy(float))[:_FEWEST_SAMPLED_SERIES][-1])
+    share = max(share, np.unique(lots)[:_FEWEST_SAMPLED_SERIES][-1])
     drawn = {
-        role: fa.as_arrow(fa.transform(frame, _drawn, "*", {"id_col": id_col, "share": share}))
+        role: _map(frame, partial(_drawn, id_col=id_col, share=share), frame.schema).as_arrow()
         for role, frame in frames.items()
         if role != "forecast_df"
     }
     return {role: _as_pandas(table) for role, table in drawn.items() if len(table)}
 
 
-def _pack(tables: Iterable[pa.Table], role: str, id_col: str, buckets: int) -> Iterator[pa.Table]:
+def _pack(table: Any, role: str, id_col: str, buckets: int) -> Any:
     """Rows as one parcel of Arrow bytes a bucket, so that frames of any shape share one shuffle."""
-    for table in tables:
-        parcels = []
-        for bucket, rows in split_by((_lots(table, id_col) * buckets).astype(np.int64)):
-            content = io.BytesIO()
-            with pa.ipc.new_stream(content, table.schema) as stream:
-                stream.write(table.take(rows))
-            parcels.append({"bucket": bucket, "role": role, "content": content.getvalue()})
-        yield pa.Table.from_pylist(parcels, Schema(_PARCEL).pa_schema)
+    parcels, packing = [], pa.ipc.IpcWriteOptions(compression="lz4")
+    for bucket, rows in split_by((_lots(table, id_col) * buckets).astype(np.int64)):
+        content = io.BytesIO()
+        with pa.ipc.new_stream(content, table.schema, options=packing) as stream:
+            stream.write(table.take(rows))
+        parcels.append({"bucket": bucket, "role": role, "content": content.getvalue()})
+    return pa.Table.from_pylist(parcels, Schema(_PARCEL).pa_schema)
 
 
-def _calibrate_bucket(parcels: list[dict[str, Any]], task: _Task) -> pa.Table:
+def _calibrate_bucket(parcels: Any, task: _Task) -> Any:
     tables: dict[str, list[Any]] = {}
-    for parcel in parcels:
-        tables.setdefault(parcel["role"], []).append(
-            pa.ipc.open_stream(parcel["content"]).read_all()
-        )
+    for parcel in parcels.to_pylist():
+        table = pa.ipc.open_stream(parcel["content"]).read_all()
+        tables.setdefault(parcel["role"], []).append(table)
     if "forecast_df" not in tables:
         return task.schema.empty_table()
     joined = {role: pa.concat_tables(parts) for role, parts in tables.items()}

@@ -91,7 +91,7 @@ def test_business_days_with_holidays():
         lambda times: times.dt.date,
         lambda times: times.dt.to_period("D"),
         lambda times: times.astype("datetime64[s]"),
-        lambda times: times.dt.dayofyear * 5,
+        lambda times: times.dt.day_of_year * 5,
     ],
 )
 def test_types_of_dates(convert):
@@ -265,7 +265,7 @@ def test_gaps_wrong_frequencies_and_mixed_zones():
 
 def test_absurd_sizes_are_refused_before_allocating():
     past, cv, _ = (
-        retyped(frame, lambda t: t.dt.dayofyear.astype(int)) for frame in ramp_frames(two_ramps())
+        retyped(frame, lambda t: t.dt.day_of_year.astype(int)) for frame in ramp_frames(two_ramps())
     )
     with pytest.raises(cf.InvalidInput, match="the limit is"):
         SplitConformal().calibrate_frame(cv, history=past.assign(ds=past["ds"].replace(37, 10**12)))

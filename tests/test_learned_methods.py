@@ -18,7 +18,7 @@ def holdout_report(method, df, cv, holdout):
 
 def test_it_learns_what_the_forecaster_missed_and_leaves_the_point_alone():
     df = noisy_panel(series=40, length=100)
-    df["y"] *= 1 + 0.2 * (df["ds"].dt.dayofweek >= 5)
+    df["y"] *= 1 + 0.2 * (df["ds"].dt.day_of_week >= 5)
     cv, holdout = split_backtest(df, 20, bands=False, windows=60)
     auto, split = (
         holdout_report(m, df, cv, holdout) for m in (AutoConformal(), cf.SplitConformal())

@@ -110,7 +110,7 @@ def _from_offset(offset: Any, times: Any, name: str) -> Grid:
         return Grid(
             "microsecond", check_count(offset.nanos // 1000, "freq in microseconds"), days.zoned
         )
-    if months := _MONTHS.get(offset.name.split("-")[0]):
+    if months := _MONTHS.get(offset.rule_code.split("-")[0]):
         return _months(times, months * offset.n)
     if isinstance(offset, offsets.BusinessDay):
         calendar = offset.calendar or np.busdaycalendar()
@@ -120,7 +120,7 @@ def _from_offset(offset: Any, times: Any, name: str) -> Grid:
     if pandas_offset(offset.freqstr) != offset:
         raise InvalidInput(f"freq {offset!r} has no name to save it by. Number the dates instead.")
     anchor = int(microseconds(times.tz_localize(None)).min())
-    return Grid("calendar", offset.n, days.zoned, alias=offset.name, anchor=anchor)
+    return Grid("calendar", offset.n, days.zoned, alias=offset.rule_code, anchor=anchor)
 
 
 def _inferred(times: Any, earlier: Array, later: Array, name: str) -> Grid:
@@ -143,9 +143,9 @@ def _inferred(times: Any, earlier: Array, later: Array, name: str) -> Grid:
         if spaced(days).step == 1 and _fits(weekdays, times, name):
             distinct = times.unique().sort_values()
             alias = pd.infer_freq(distinct) if len(distinct) > 2 else None
-            if alias not in (None, "D"):
+            if alias is not None and pandas_offset(alias).rule_code != "D":
                 return _from_offset(pandas_offset(alias), times, name)
-            if (times.dayofweek[later] < times.dayofweek[earlier]).any():
+            if (times.day_of_week[later] < times.day_of_week[earlier]).any():
                 return weekdays
         if days.zoned:
             return spaced(days)

@@ -88,12 +88,13 @@ class Grid(Saved):
 
     def _days_after(self, days: Array, units: Array) -> Array:
         if self.unit == "day":
-            return days + units
+            return days + units.astype("m8[D]")
         if self.unit == "weekday":
             return np.busday_offset(days, units, busdaycal=self._weekdays())
         months = days.astype("M8[M]")
-        month_end = (months + units + 1).astype("M8[D]") - 1
-        same_day = (months + units) + (days - months)
+        later = months + units.astype("m8[M]")
+        month_end = (later + np.timedelta64(1, "M")) - np.timedelta64(1, "D")
+        same_day = later + (days - months)
         return month_end if self.month_end else np.minimum(same_day, month_end)
 
     def _weekdays(self) -> np.busdaycalendar:
