@@ -25,6 +25,7 @@ SAMPLE_ROWS = 1_000_000
 BUCKET_ROWS = 500_000
 """About how many rows a worker holds at a time."""
 _FEWEST_SAMPLED_SERIES = 20
+_CARRIED_ROWS = 20_000
 _SURVEY = "lot:double,rows:long"
 _PARCEL = "bucket:long,role:str,content:bytes"
 
@@ -80,6 +81,7 @@ def conformalize(
         fitted = method.calibrate_frame(
             sample["cv_df"], model, history=sample.get("history"), **options
         )
+        fitted = method.calibrate_part(fitted, *_few_series(sample, id_col))
         forecast_schema = frames["forecast_df"].schema
         added = fitted.added_columns(quantiles)
         schema = Schema(
@@ -153,6 +155,14 @@ def _sample(
         if role != "forecast_df"
     }
     return {role: _as_pandas(table) for role, table in drawn.items() if len(table)}
+
+
+def _few_series(sample: dict[str, Any], id_col: str) -> list[Any]:
+    """Every task carries a copy of the calibrator, so it keeps the shared parts and little else."""
+    sizes = sample["cv_df"].groupby(id_col).size()
+    kept = sizes.index[sizes.cumsum() - sizes < _CARRIED_ROWS]
+    parts = [frame[frame[id_col].isin(kept)] for frame in sample.values()]
+    return [part for part in parts if len(part)]
 
 
 def _pack(table: Any, role: str, id_col: str, buckets: int) -> Any:

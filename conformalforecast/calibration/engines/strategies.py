@@ -23,6 +23,8 @@ from conformalforecast.core.threads import in_threads
 from conformalforecast.learning import QUANTILES, Learner, band, learn
 
 _ROWS_AT_ONCE = 2_048
+# The calibration rows that travel to every worker of a cluster, to serve quantile columns.
+_CARRIED_ORIGINS = 2_000
 
 
 @dataclass
@@ -126,7 +128,10 @@ class Learned(Strategy):
     def for_part(self, job: Job) -> Learned:
         """The same networks for other series. Only scores kept by series are worked out anew."""
         if not self.engine.tiers[0].per_series:
-            return self
+            kept = self.engine.backtest
+            assert kept is not None
+            rows = np.sort(np.random.default_rng(0).permutation(len(kept))[:_CARRIED_ORIGINS])
+            return replace(self, engine=replace(self.engine, backtest=kept.take(rows)))
         banded = _banded_job(job, self.hints, self._predict(job.backtest, job.past))
         return replace(self, engine=FixedEngine.fit(banded, keep=True))
 
