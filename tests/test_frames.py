@@ -285,3 +285,13 @@ def test_long_sorted_frames_equal_shuffled_ones(dtype, wrap):
         for f in (cv, cv.sample(frac=1, random_state=0))
     )
     assert_array_equal(bounds_of(in_order), bounds_of(shuffled))
+
+
+def test_a_seasonal_swing_does_not_widen_a_pooled_band():
+    noise = np.random.default_rng(0).normal(size=(2, 140))
+    df = long_frame({"calm": noise[0], "seasonal": noise[1] + 100 * (np.arange(140) % 7)})
+    forecaster = CallableAdapter(lambda h: h[:, -7:-4], horizon=3, train_df=df, model_name="m")
+    calm, seasonal = np.reshape(
+        radii(SplitConformal(pooling="global").calibrate_cv(forecaster, 60).forecast()), (2, 3)
+    )
+    assert_allclose(seasonal, calm, rtol=0.4)

@@ -16,7 +16,7 @@ from conformalforecast.calibration.tally import Tally, verdicts
 from conformalforecast.core.arrays import Array, grown, stable_order
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import NEVER, History, Past, date_range, later_of
-from conformalforecast.core.pooling import plan_tiers, with_scales
+from conformalforecast.core.pooling import SCALE_SPAN, plan_tiers, scale_lag, with_scales
 from conformalforecast.core.profile import StepProfile
 from conformalforecast.core.records import Saved
 from conformalforecast.core.scorer import Scorer
@@ -27,7 +27,8 @@ class Pipeline(Saved):
     """The state behind a `Calibrator`."""
 
     engine: Engine
-    scaled: bool
+    lag: int
+    """Of the pooling scale, or 0 if no pool needs a scale."""
     profile: StepProfile | None
     support: Support
     past: Past
@@ -48,13 +49,17 @@ class Pipeline(Saved):
         shared: Pipeline | None,
     ) -> Pipeline:
         scorer, grouped = options.scorer, options.by is not None
-        tiers = plan_tiers(options.pooling, grouped=grouped, unit_free=scorer.score.unit_free)
+        # Only a history of its own reaches back a season from the backtest's first origins.
+        lag = scale_lag(season_length if len(past.actuals) else None, backtest.horizon)
+        lag = shared.lag if shared else lag
+        unit_free = scorer.score.unit_free
+        tiers = plan_tiers(options.pooling, grouped=grouped, unit_free=unit_free, lag=lag)
         # Plain arrays can never bring a new series, so a pool that nobody needs now is not built.
         is_closed = season_length is None and not (options.IS_ONLINE or grouped)
         if is_closed and options.pooling == "auto" and support.counts.min() >= scorer.needed:
             tiers = tiers[:1]
-        scaled = any(tier.scale is not None for tier in tiers)
-        if scaled or options.IS_ONLINE:
+        lag *= any(tier.scale is not None for tier in tiers)
+        if lag or options.IS_ONLINE:
             whole_last = options.LEARNS_FROM_PAST and season_length is not None
             revealed = History.from_actuals(backtest, whole_last=whole_last)
             past = replace(past, actuals=revealed.merged(past.actuals))
@@ -62,7 +67,7 @@ class Pipeline(Saved):
             past = past.merged(None, History.of_errors(backtest))
         past = past.padded(len(support.counts))
 
-        backtest = _measured(scorer, backtest, past if scaled else None, calibrating=True)
+        backtest = _measured(scorer, backtest, past, lag, calibrating=True)
         profile, per_series = None, options.pooling == "series"
         if shared and shared.profile and not per_series:
             profile, backtest = shared.profile, shared.profile.apply(backtest)
@@ -71,7 +76,7 @@ class Pipeline(Saved):
         job = Job(scorer, tiers, backtest, past, season_length, shared.engine if shared else None)
 
         stream = Ledger(backtest.horizon, options.expiry), Tally.empty(scorer, backtest.horizon)
-        pipeline = cls(fit_engine(job), scaled, profile, support, past, support.last_date, *stream)
+        pipeline = cls(fit_engine(job), lag, profile, support, past, support.last_date, *stream)
         pipeline.remember(past, support.last_date)
         return pipeline
 
@@ -88,7 +93,7 @@ class Pipeline(Saved):
 
     def _measure(self, forecasts: Forecasts, past: Past) -> tuple[Forecasts, Past]:
         past = past.padded(int(forecasts.series.max()) + 1)
-        forecasts = _measured(self.engine.scorer, forecasts, past if self.scaled else None)
+        forecasts = _measured(self.engine.scorer, forecasts, past, self.lag)
         return forecasts if self.profile is None else self.profile.apply(forecasts), past
 
     def overlaps(self, forecasts: Forecasts) -> Array:
@@ -121,7 +126,8 @@ class Pipeline(Saved):
         now = np.minimum(np.where(now == -NEVER, now.max(), now), past.actuals.last)
         cumulative_reach = self.ledger.patience + 1 if self.engine.scorer.cumulative else 0
         past = past if self.engine.reads_errors else replace(past, errors=History.empty())
-        self.past = past.since(now - self.horizon - max(self.engine.memory, cumulative_reach))
+        memory = max(self.engine.memory, SCALE_SPAN + self.lag, cumulative_reach)
+        self.past = past.since(now - self.horizon - memory)
 
     def observe(self, arrived: History) -> None:
         """Judge actuals against the ledger. All that can fail comes before the first change."""
@@ -179,15 +185,15 @@ def _per_row(dates: Array, forecasts: Forecasts) -> Array:
 
 
 def _measured(
-    scorer: Scorer, forecasts: Forecasts, past: Past | None, *, calibrating: bool = False
+    scorer: Scorer, forecasts: Forecasts, past: Past, lag: int, *, calibrating: bool = False
 ) -> Forecasts:
     """With totals if asked for, the score's unit, and the scales that pools need."""
     if scorer.cumulative:
         forecasts = forecasts.totals()
     forecasts = replace(forecasts, unit=scorer.score.unit(forecasts))
-    if past is None:
+    if not lag:
         return forecasts
-    return with_scales(forecasts, past.actuals, calibrating=calibrating)
+    return with_scales(forecasts, past.actuals, lag, calibrating=calibrating)
 
 
 def _errors(scorer: Scorer, changes: list[Change]) -> History:

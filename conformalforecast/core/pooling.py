@@ -18,7 +18,7 @@ SCALE_SPAN = 64
 MAX_GROUPS = 2**20
 
 # Kinds of scale, best first. Each has its own pool, since their units differ.
-CHANGE, FLAT, SIZE, RAW = range(4)
+LAGGED, CHANGE, FLAT, SIZE, RAW = range(5)
 _STEADY_COUNT = 6
 
 
@@ -46,7 +46,7 @@ class Tier(Saved):
         return forecasts.scales[:, :, self.scale, None, None]
 
 
-def plan_tiers(pooling: str, *, grouped: bool, unit_free: bool) -> list[Tier]:
+def plan_tiers(pooling: str, *, grouped: bool, unit_free: bool, lag: int = 1) -> list[Tier]:
     groupings = [True, False] if grouped else [False]
     if pooling == "series":
         return [Tier(True, per_group) for per_group in groupings]
@@ -55,14 +55,21 @@ def plan_tiers(pooling: str, *, grouped: bool, unit_free: bool) -> list[Tier]:
         return own + [Tier(False, per_group) for per_group in groupings]
     pools = [
         Tier(False, per_group, scale)
-        for scale in (CHANGE, FLAT, SIZE, RAW)
+        for scale in range(LAGGED if lag > 1 else CHANGE, RAW + 1)
         for per_group in groupings
         if not (per_group and scale == FLAT)
     ]
     return own + pools
 
 
-def with_scales(forecasts: Forecasts, history: History, *, calibrating: bool) -> Forecasts:
+def scale_lag(season_length: int | None, horizon: int) -> int:
+    """The lag of the best scale. Changes over one date miss both a season and a trend."""
+    return season_length if season_length and season_length > 1 else max(1, horizon // 2)
+
+
+def with_scales(
+    forecasts: Forecasts, history: History, lag: int, *, calibrating: bool
+) -> Forecasts:
     """Attach each kind of scale, as known at the origin. NaN marks a kind that does not apply."""
     change, count = history.mean_change(forecasts.series, forecasts.origin, SCALE_SPAN)
     if calibrating:
@@ -79,7 +86,12 @@ def with_scales(forecasts: Forecasts, history: History, *, calibrating: bool) ->
     size = np.einsum("ij->i", magnitude) / forecasts.horizon
     if len(gaps := np.flatnonzero(np.isnan(size))):
         size[gaps] = ratio(np.nansum(magnitude[gaps], 1), np.isfinite(magnitude[gaps]).sum(1))
-    scales = np.column_stack([change, change == 0, size, np.ones(len(size))])
+    lagged = np.full(len(forecasts), np.nan)
+    if lag > 1:
+        lagged, count = history.mean_change(forecasts.series, forecasts.origin, SCALE_SPAN, lag)
+        # A cycle that repeats exactly leaves only rounding noise.
+        lagged[(count < _STEADY_COUNT) | ~(lagged > 1e-9 * change)] = np.nan
+    scales = np.column_stack([lagged, change, change == 0, size, np.ones(len(size))])
     scales[scales == 0] = np.nan
     return replace(forecasts, scales=scales[:, None], constant=constant)
 

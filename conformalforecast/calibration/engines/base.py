@@ -13,7 +13,7 @@ from conformalforecast.core.arrays import Array, find, ranges, run_starts, split
 from conformalforecast.core.errors import UnsupportedOperation
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import Past
-from conformalforecast.core.pooling import SCALE_SPAN, Tier
+from conformalforecast.core.pooling import Tier
 from conformalforecast.core.records import Saved, Table
 from conformalforecast.core.scorer import Scorer
 
@@ -116,8 +116,8 @@ class Engine(Saved, ABC):
 
     @property
     def memory(self) -> int:
-        """How many past dates of each series a forecast needs."""
-        return SCALE_SPAN + 1
+        """How many past dates of each series `prepare` reads."""
+        return 0
 
     @property
     def reads_errors(self) -> bool:
