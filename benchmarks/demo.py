@@ -1,6 +1,5 @@
 """Calibrate M3 monthly series, and check the intervals on the 18 months that were held out."""
 
-import numpy as np
 import pandas as pd
 from statsforecast import StatsForecast
 from statsforecast.models import AutoETS
@@ -45,7 +44,7 @@ def main():
     folder = ROOT / "out"
     folder.mkdir(exist_ok=True)
     report = reports["AutoConformal"]
-    figure = report.plot_fan(series=int(np.argmax([len(series) for series in train]))).figure
+    figure = report.plot_fan(series=200).figure
     figure.savefig(folder / "demo.png", dpi=110)
     report.to_html(folder / "demo.html")
     print(
