@@ -89,7 +89,7 @@ def time_backtest(model, count, bare=False):
         own = lambda: nf.cross_validation(df, n_windows=30, use_init_models=True)  # noqa: E731
         adapter, shared = adapters.NeuralForecastAdapter, shared | {"nf": nf}
     ours = lambda: SplitConformal(alpha=0.1).calibrate_cv(adapter(**shared), n_windows=30)  # noqa: E731
-    return seconds(own if bare else ours, budget=20)
+    return seconds(own if bare else ours, budget=12)
 
 
 def large_frames():
@@ -135,7 +135,7 @@ def time_auto():
     )
 
 
-def time_day(name, days=50):
+def time_day(name, days=49):
     """The median `observe` + `conformalize` over the last days, when the ledger is full."""
     import conformalforecast
 
