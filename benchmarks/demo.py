@@ -44,7 +44,7 @@ def main():
     folder = ROOT / "out"
     folder.mkdir(exist_ok=True)
     report = reports["AutoConformal"]
-    figure = report.plot_fan(series=200).figure
+    figure = report.plot_fan(series=80).figure
     figure.savefig(folder / "demo.png", dpi=110)
     report.to_html(folder / "demo.html")
     print(
