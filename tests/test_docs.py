@@ -16,6 +16,8 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
+# The code blocks of each released manual, which must keep running as they stand.
+RELEASED = sorted(ROOT.glob("tests/released/*/*.md"))
 SOURCES = [
     path
     for path in sorted(ROOT.glob("conformalforecast/**/*.py"))
@@ -23,7 +25,7 @@ SOURCES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + RELEASED, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_blocks_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}

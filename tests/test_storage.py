@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from panels import METHODS, bounds_of, last_window, naive_backtest, two_ramps
-from saved.make import continue_run
+from panels import bounds_of, last_window, naive_backtest, two_ramps
+from saved.scenarios import SCENARIOS, resumed
 
 import conformalforecast as cf
 from conformalforecast.adapters import CallableAdapter
@@ -33,12 +33,12 @@ def rewrite(path, name, change, compression=zipfile.ZIP_STORED):
             archive.writestr(member, change(content) if member == name else content)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_version_1_files_keep_loading(method):
-    expected = json.loads((SAVED / "v1" / "expected.json").read_text())[method.__name__]
-    fitted = cf.load(SAVED / "v1" / f"{method.__name__}.cf")
-    assert type(fitted.method) is method
-    assert_allclose(continue_run(fitted), expected, rtol=1e-5)
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_version_1_files_keep_loading(name):
+    expected = json.loads((SAVED / "v1" / f"{name}.json").read_text())
+    seen = resumed(name, cf.load(SAVED / "v1" / f"{name}.cf"))
+    assert_allclose(seen.pop("bounds"), expected.pop("bounds"), rtol=1e-5)
+    assert seen == expected
 
 
 @pytest.mark.parametrize(
