@@ -6,9 +6,10 @@ Run `python -m saved.make` in `tests/`. Files of released versions are never rew
 import json
 from pathlib import Path
 
+from saved.scenarios import SCENARIOS, resumed
+
 import conformalforecast as cf
 from conformalforecast.calibration.storage import VERSION
-from saved.scenarios import SCENARIOS, resumed
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{VERSION}"
