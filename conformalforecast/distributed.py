@@ -16,9 +16,9 @@ import pyarrow as pa
 from fugue import ArrowDataFrame, PartitionSpec, Schema
 
 from conformalforecast.calibration.calibrator import Calibrator
-from conformalforecast.calibration.method import Method
 from conformalforecast.core.arrays import Array, split_by
 from conformalforecast.core.errors import InvalidInput
+from conformalforecast.methods.base import Method
 
 SAMPLE_ROWS = 1_000_000
 """About how many backtest and history rows the driver collects, to fit pools and learners on."""
@@ -81,7 +81,7 @@ def conformalize(
         fitted = method.calibrate_frame(
             sample["cv_df"], model, history=sample.get("history"), **options
         )
-        fitted = method.calibrate_part(fitted, *_few_series(sample, id_col))
+        fitted = method._calibrate_part(fitted, *_few_series(sample, id_col))
         forecast_schema = frames["forecast_df"].schema
         added = fitted.added_columns(quantiles)
         schema = Schema(
@@ -186,7 +186,7 @@ def _calibrate_bucket(parcels: Any, task: _Task) -> Any:
     joined = {role: pa.concat_tables(parts) for role, parts in tables.items()}
     frames = {role: _as_pandas(table) for role, table in joined.items()}
     if "cv_df" in frames:
-        fitted = task.method.calibrate_part(
+        fitted = task.method._calibrate_part(
             task.sample, frames["cv_df"], frames.pop("history", None)
         )
     else:

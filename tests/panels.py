@@ -1,9 +1,12 @@
 """Small panels and backtests, built without the library."""
 
+import zipfile
+
 import numpy as np
 import pandas as pd
 
 import conformalforecast as cf
+from conformalforecast.adapters import CallableAdapter
 
 METHODS = [
     value
@@ -13,7 +16,9 @@ METHODS = [
     and value not in (cf.Method, cf.OnlineMethod)
 ]
 ONLINE = [method for method in METHODS if method.IS_ONLINE]
-TEXTBOOK = [method for method in METHODS if not method.LEARNS_FROM_PAST]
+LEARNED = [cf.AutoConformal, cf.SequentialPredictiveConformalInference]
+TEXTBOOK = [method for method in METHODS if method not in LEARNED]
+RAMP_RADII = [1, 2, 3, 100, 200, 300]
 
 
 def long_frame(series, freq="D", start="2024-01-01", tz=None):
@@ -111,3 +116,57 @@ def scores(*values):
 
 def band_at(fitted, point=0.0, **columns):
     return fitted.interval(np.array(point)[None, None, None], **columns).ravel().tolist()
+
+
+def retyped(frame, convert):
+    return frame.assign(
+        **{name: convert(frame[name]) for name in ("ds", "cutoff") if name in frame}
+    )
+
+
+def ramp_frames(df):
+    """The history, a backtest and the next forecast of two ramps that are three dates longer."""
+    past = df.groupby("unique_id").head(-3)
+    return (
+        past,
+        naive_backtest(past, bands=False),
+        last_window(naive_backtest(df, bands=False)).drop(columns="cutoff"),
+    )
+
+
+def radii(frame):
+    return (np.diff(bounds_of(frame)) / 2).ravel().tolist()
+
+
+def last_value(df, **options):
+    return CallableAdapter(
+        lambda h: np.repeat(h[:, -1:], 3, axis=1), horizon=3, train_df=df, model_name="m", **options
+    )
+
+
+def inside(intervals, truths):
+    return (intervals[..., 0] <= truths) & (truths <= intervals[..., 1])
+
+
+def flat(y, low=-1.0, high=1.0):
+    dates = np.arange(len(y))
+    return pd.DataFrame(
+        {
+            "unique_id": "a",
+            "cutoff": dates,
+            "ds": dates + 1,
+            "y": y,
+            "m": 0.0,
+            "m-lo-90": low,
+            "m-hi-90": high,
+        }
+    )
+
+
+def rewrite(path, name, change, compression=zipfile.ZIP_STORED):
+    """Change one member of a saved file, and keep the zip itself sound."""
+    with zipfile.ZipFile(path) as archive:
+        members = {member: archive.read(member) for member in archive.namelist()}
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for member, content in members.items():
+            archive.writestr(member, change(content) if member == name else content)

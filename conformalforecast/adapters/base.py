@@ -11,25 +11,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.origins import Origins, Prediction, progress
-from conformalforecast.core.arrays import (
-    Array,
+from conformalforecast.core.arrays import Array, split_by
+from conformalforecast.core.capabilities import Capability, SupportsQuantiles
+from conformalforecast.core.checks import (
+    MAX_HORIZON,
     check_between,
     check_count,
     check_shape,
     read_floats,
-    split_by,
 )
-from conformalforecast.core.capabilities import Capability, SupportsQuantiles
 from conformalforecast.core.errors import (
     InsufficientCalibrationSamples,
     InvalidInput,
     UnsupportedCapability,
 )
-from conformalforecast.core.forecasts import MAX_HORIZON, SPREAD
+from conformalforecast.core.forecasts import SPREAD
 from conformalforecast.core.history import History
 from conformalforecast.frames.columns import Frame, require_columns, with_arrays
-from conformalforecast.frames.names import Names, model_quantile_column, rounded
 from conformalforecast.frames.panel import Panel, take_rows
+from conformalforecast.frames.schema import Names, model_quantile_column, rounded
 
 
 @dataclass
@@ -59,7 +59,7 @@ class ForecasterAdapter(ABC):
         model_name: The name of the forecast column.
     """
 
-    QUANTILE_ADVICE = "Give it a `predict_quantiles` method"
+    _QUANTILE_ADVICE = "Give it a `predict_quantiles` method"
 
     def __init__(
         self,
@@ -74,8 +74,8 @@ class ForecasterAdapter(ABC):
     ) -> None:
         self.horizon = check_count(horizon, "horizon", most=MAX_HORIZON)
         self.freq, self.model_name = freq, model_name
-        self.names = Names(id_col, time_col, target_col)
-        self.panel = None if train_df is None else self._read_panel(train_df, "train_df", None)
+        self._names = Names(id_col, time_col, target_col)
+        self._panel = None if train_df is None else self._read_panel(train_df, "train_df", None)
         self._backtests: dict[tuple[int, int, int], Backtest] = {}
 
     @abstractmethod
@@ -98,22 +98,22 @@ class ForecasterAdapter(ABC):
     @property
     def ids(self) -> Array:
         """The ids of `train_df`, sorted. The rows of every array follow this order."""
-        return self.training_panel().keys.ids.values.copy()
+        return self._training_panel().schema.ids.copy()
 
     @property
     def covariates(self) -> list[str]:
         """The columns of `train_df` whose future values the user is taken to know."""
         return self._carried_columns()
 
-    def available_columns(self) -> list[str]:
+    def _available_columns(self) -> list[str]:
         """What a backtest offers to `by` and to a score's `scale`."""
         return self._carried_columns()
 
-    def known_past(self, otherwise: History) -> History:
+    def _known_past(self, otherwise: History) -> History:
         """The dated values that array histories are matched against."""
-        return otherwise if self.panel is None else self.panel.history
+        return otherwise if self._panel is None else self._panel.history
 
-    def own_band(self) -> tuple[float, ...]:
+    def _own_band(self) -> tuple[float, ...]:
         """Two quantiles for a learned method to use as a hint, or none."""
         if not self.supports(SupportsQuantiles):
             return ()
@@ -121,15 +121,17 @@ class ForecasterAdapter(ABC):
         lower = [q for q in available if q < 0.5 and rounded(1 - q) in available]
         return (min(lower), rounded(1 - min(lower))) if lower else ()
 
-    def training_panel(self) -> Panel:
-        if self.panel is None:
+    def _training_panel(self) -> Panel:
+        if self._panel is None:
             raise UnsupportedCapability(
                 f"This {type(self).__name__} has no train_df. Give it one, or use `calibrate` "
                 "and `predict`, which work on arrays."
             )
-        return self.panel
+        return self._panel
 
-    def require(self, capabilities: Sequence[type[Capability]], quantiles: Sequence[float]) -> None:
+    def _require(
+        self, capabilities: Sequence[type[Capability]], quantiles: Sequence[float]
+    ) -> None:
         """Raise `UnsupportedCapability` unless all of these can be served."""
         for capability in capabilities:
             if capability is not SupportsQuantiles and not self.supports(capability):
@@ -169,7 +171,7 @@ class ForecasterAdapter(ABC):
         Returns:
             A long frame of ids, dates, cutoffs, actuals, forecasts and covariates.
         """
-        panel, wanted = self.training_panel(), self.read_quantiles(quantiles)
+        panel, wanted = self._training_panel(), self._read_quantiles(quantiles)
         every = int(refit) if isinstance(refit, bool) else check_count(refit, "refit", least=0)
         key = check_count(n_windows, "n_windows"), check_count(step_size, "step_size"), every
         shared = self._backtests.setdefault(key, Backtest(every, step_size))
@@ -199,20 +201,20 @@ class ForecasterAdapter(ABC):
                 f"for it: the longest has {panel.history.lengths.max()} rows."
             )
         origins, prediction = origins.take(kept), shared.prediction.take(kept)
-        actual = {self.names.target: self._actuals(origins).ravel()}
+        actual = {self._names.target: self._actuals(origins).ravel()}
         frame = with_arrays(origins.future(self._carried_columns()), actual)
         columns = {q: shared.quantiles.index(q) for q in wanted}
         return self._as_frame(frame, origins, prediction, columns).to_native()
 
     def forecast(self, df: Any = None, X_df: Any = None, *, quantiles: Sequence[float] = ()) -> Any:
         """The model's own forecast from the end of `df`, or of `train_df`, as a long frame."""
-        return self.forecast_panel(df, X_df, quantiles)[1]
+        return self._forecast_panel(df, X_df, quantiles)[1]
 
-    def forecast_panel(self, df: Any, X_df: Any, quantiles: Sequence[float]) -> tuple[Panel, Any]:
+    def _forecast_panel(self, df: Any, X_df: Any, quantiles: Sequence[float]) -> tuple[Panel, Any]:
         """Like `forecast`, with the checked history that it started from."""
-        wanted, training = self.read_quantiles(quantiles), self.panel
+        wanted, training = self._read_quantiles(quantiles), self._panel
         if df is None:
-            panel = self.training_panel()
+            panel = self._training_panel()
         else:
             panel = self._read_panel(df, "df", training)
             require_columns(panel.frame, "df", self._past_inputs())
@@ -223,34 +225,34 @@ class ForecasterAdapter(ABC):
         columns = {q: position for position, q in enumerate(wanted)}
         return panel, self._as_frame(future, origins, prediction, columns).to_native()
 
-    def forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
+    def _forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
         """The checked output of `predict` and `predict_quantiles`."""
-        matrix = self.read_history(history)
-        return self._call(matrix, self.read_quantiles(quantiles))
+        matrix = self._read_history(history)
+        return self._call(matrix, self._read_quantiles(quantiles))
 
-    def forecast_held_out(
+    def _forecast_held_out(
         self, histories: Sequence[Array], quantiles: Sequence[float]
     ) -> list[Prediction]:
         """Forecasts from several histories, by a model that has not seen what follows them."""
-        return [self.forecast_array(h, quantiles) for h in progress(histories, len(histories))]
+        return [self._forecast_array(h, quantiles) for h in progress(histories, len(histories))]
 
-    def read_history(self, history: ArrayLike) -> Array:
+    def _read_history(self, history: ArrayLike) -> Array:
         matrix = read_floats(history, "history")
-        check_shape(matrix, "history", series=len(self.panel or ()), time=None)
+        check_shape(matrix, "history", series=len(self._panel or ()), time=None)
         return matrix
 
-    def read_quantiles(self, quantiles: Sequence[float]) -> tuple[float, ...]:
+    def _read_quantiles(self, quantiles: Sequence[float]) -> tuple[float, ...]:
         wanted = tuple(rounded(check_between(q, "A quantile", 0, 1)) for q in quantiles)
         if wanted:
-            self.require((), wanted)
+            self._require((), wanted)
         return wanted
 
     def _read_panel(self, native: Any, name: str, like: Panel | None) -> Panel:
-        return Panel.read(native, name, self.names, self.freq, like.grid if like else None)
+        return Panel.read(native, name, self._names, self.freq, like.grid if like else None)
 
     def _carried_columns(self) -> list[str]:
         """The columns of `train_df` that a backtest repeats beside its forecasts."""
-        return [] if self.panel is None else self.panel.covariates
+        return [] if self._panel is None else self._panel.covariates
 
     def _actuals(self, origins: Origins) -> Array:
         return origins.panel.history.window(origins.series, origins.dates + 1, self.horizon)
@@ -261,7 +263,7 @@ class ForecasterAdapter(ABC):
     def _no_quantiles(self) -> UnsupportedCapability:
         return UnsupportedCapability(
             f"{type(self).__name__} for {self.model_name!r} lacks SupportsQuantiles. "
-            f"{self.QUANTILE_ADVICE}, or use SplitConformal or AutoConformal, which need none."
+            f"{self._QUANTILE_ADVICE}, or use SplitConformal or AutoConformal, which need none."
         )
 
     def _past_inputs(self) -> list[str]:
@@ -316,7 +318,7 @@ class ForecasterAdapter(ABC):
     def _as_frame(
         self, frame: Frame, origins: Origins, prediction: Prediction, quantiles: dict[float, int]
     ) -> Frame:
-        names, model = self.names, self.model_name
+        names, model = self._names, self.model_name
         last_seen = origins.panel.history.offsets[origins.series] + origins.length - 1
         cutoffs = take_rows(
             origins.panel.frame.select(names.time), np.repeat(last_seen, self.horizon)

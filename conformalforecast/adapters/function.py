@@ -21,7 +21,7 @@ class CallableAdapter(ForecasterAdapter):
         **options: `horizon`, `train_df`, `freq` and names, as for `ForecasterAdapter`.
     """
 
-    QUANTILE_ADVICE = "Give it a quantile_fn"
+    _QUANTILE_ADVICE = "Give it a quantile_fn"
 
     def __init__(
         self,

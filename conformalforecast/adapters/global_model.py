@@ -22,7 +22,7 @@ from conformalforecast.core.errors import InsufficientCalibrationSamples, Invali
 from conformalforecast.core.history import NEVER
 from conformalforecast.frames.columns import Frame, factorize
 from conformalforecast.frames.panel import in_backend_of
-from conformalforecast.frames.times import Times
+from conformalforecast.frames.time import Times
 
 # The rows of history and horizon in one call. Larger calls are no faster.
 _ROWS_PER_CALL = 1_000_000
@@ -73,7 +73,7 @@ class GlobalAdapter(LibraryAdapter):
     @property
     def covariates(self) -> list[str]:
         # A column that varies and that the model does not ask for may not be known in advance.
-        known = {*self._future_inputs(), *self.training_panel().static_covariates}
+        known = {*self._future_inputs(), *self._training_panel().static_covariates}
         return [name for name in self._carried_columns() if name in known]
 
     def _adopt(self, fitted: Any, last_times: Any) -> None:
@@ -85,12 +85,12 @@ class GlobalAdapter(LibraryAdapter):
             self._trained_until = self._whole.times.max()
         elif last_times is not None:
             native = pd.Series(last_times) if isinstance(last_times, pd.Index) else last_times
-            column = nw.from_native(native, series_only=True).alias(self.names.time)
+            column = nw.from_native(native, series_only=True).alias(self._names.time)
             self._trained_until = Times.read(column).distinct.max()
 
     @cached_property
     def _whole(self) -> Origins:
-        panel = self.training_panel()
+        panel = self._training_panel()
         return Origins.of_all(panel, self.horizon, panel.history.lengths)
 
     def _final_model(self) -> Any:
@@ -118,11 +118,11 @@ class GlobalAdapter(LibraryAdapter):
             dates = self._plan(origins, due, unseen[origins.series])
             return self._run([(origins, dates)], quantiles, shared.fits)[0]
 
-    def forecast_held_out(
+    def _forecast_held_out(
         self, histories: Sequence[Array], quantiles: Sequence[float]
     ) -> list[Prediction]:
         """Forecasts from several histories. A model that has seen what follows is trained anew."""
-        wanted, history = self.read_quantiles(quantiles), self.training_panel().history
+        wanted, history = self._read_quantiles(quantiles), self._training_panel().history
         windows = [self._dated(matrix) for matrix in histories]
         if (swapped := misplaced(history, histories[0])).any():
             raise InvalidInput(
@@ -143,7 +143,7 @@ class GlobalAdapter(LibraryAdapter):
 
     def _plan(self, origins: Origins, due: Array, unseen: Array) -> Array:
         """The date of the fit that serves each origin, or `NEVER`."""
-        dates = fit_dates(due, origins.dates, self.training_panel().history, self._rows_to_fit())
+        dates = fit_dates(due, origins.dates, self._training_panel().history, self._rows_to_fit())
         # Too early a series would get fits of its own for a few partial windows.
         dates[due < -NEVER // 2] = NEVER
         return np.where(self._can_score(origins), np.where(unseen, _AS_IT_IS, dates), NEVER)
@@ -186,7 +186,7 @@ class GlobalAdapter(LibraryAdapter):
             return self._final_model()
         if date in fits:
             return fits[date]
-        panel = self.training_panel()
+        panel = self._training_panel()
         seen = Origins.of_all(panel, self.horizon, panel.lengths_at(date))
         fitted = self._checked_fit(seen)
         if len(fits) < _MAX_KEPT_FITS:
@@ -248,24 +248,24 @@ class GlobalAdapter(LibraryAdapter):
             shortest, hint = origins.length.argmin(), ""
             if origins.length[shortest] < self._rows_to_forecast():
                 hint = (
-                    f" Series {origins.panel.keys.ids.name(origins.series[shortest])} has "
+                    f" Series {origins.panel.schema.name_of(origins.series[shortest])} has "
                     f"{origins.length[shortest]} rows, and its features need "
                     f"{self._rows_to_forecast()}. Leave it out, or give it a longer history."
                 )
             raise InvalidInput(f"{self.model_name} failed to forecast: {error!r}.{hint}") from error
 
     def _blank(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
-        return Prediction.blank(len(origins), self.horizon, len(self.members), len(quantiles))
+        return Prediction.blank(len(origins), self.horizon, len(self._members), len(quantiles))
 
     def _native(self, frame: Frame) -> Any:
         """The frame in the library of `train_df`, which the model's frequency is written for."""
-        return in_backend_of(frame, self.training_panel().frame).to_native()
+        return in_backend_of(frame, self._training_panel().frame).to_native()
 
     def _by_origin(self, output: Any, origins: Origins, columns: Sequence[str]) -> Array:
         """(origin, step, column) values of a library's forecast, which orders ids its own way."""
         frame = nw.from_native(output, eager_only=True)
         values = np.column_stack([frame[name].to_numpy() for name in columns]).astype(np.float64)
         values = values.reshape(len(origins), -1, len(columns))
-        codes, ids = factorize(frame[self.names.id][:: values.shape[1]])
-        ranks = ids if origins.stacked else origins.panel.keys.ids.encode(ids, self.names.id)[0]
+        codes, ids = factorize(frame[self._names.id][:: values.shape[1]])
+        ranks = ids if origins.stacked else origins.panel.schema.with_ids(ids)[0]
         return values[np.argsort(np.asarray(ranks)[codes])]

@@ -18,7 +18,7 @@ from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import SPREAD
 from conformalforecast.core.history import History
 from conformalforecast.frames.frequency import pandas_offset
-from conformalforecast.frames.names import choose_model
+from conformalforecast.frames.schema import choose_model
 
 ENSEMBLE = "ensemble"
 
@@ -36,10 +36,10 @@ class LibraryAdapter(ForecasterAdapter):
     ) -> None:
         several = not (model_name is None or isinstance(model_name, str))
         requested: Any = model_name if several and model_name else [model_name or None]
-        self.members = [choose_model(name, available, "model_name") for name in requested]
-        if len(set(self.members)) < len(self.members):
-            raise InvalidInput(f"model_name lists a model twice: {self.members}.")
-        name = self.members[0] if len(self.members) == 1 else ENSEMBLE
+        self._members = [choose_model(name, available, "model_name") for name in requested]
+        if len(set(self._members)) < len(self._members):
+            raise InvalidInput(f"model_name lists a model twice: {self._members}.")
+        name = self._members[0] if len(self._members) == 1 else ENSEMBLE
         if train_df is None:
             raise InvalidInput(f"{type(self).__name__} needs train_df.")
         super().__init__(train_df=train_df, model_name=name, **options)
@@ -48,26 +48,26 @@ class LibraryAdapter(ForecasterAdapter):
     @abstractmethod
     def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction: ...
 
-    def available_columns(self) -> list[str]:
-        return super().available_columns() + [SPREAD] * (len(self.members) > 1)
+    def _available_columns(self) -> list[str]:
+        return super()._available_columns() + [SPREAD] * (len(self._members) > 1)
 
     def predict(self, history: ArrayLike) -> Array:
-        return self.forecast_array(history).point
+        return self._forecast_array(history).point
 
     def predict_quantiles(self, history: ArrayLike, quantiles: Sequence[float]) -> Array:
-        return self.forecast_array(history, quantiles).quantiles.swapaxes(1, 2)
+        return self._forecast_array(history, quantiles).quantiles.swapaxes(1, 2)
 
-    def forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
-        wanted = self.read_quantiles(quantiles)
+    def _forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
+        wanted = self._read_quantiles(quantiles)
         return self._forecast(self._dated(history), wanted)
 
     def _dated(self, history: ArrayLike) -> Origins:
         """The ends of array histories, with the dates and covariates of the rows they match."""
-        training, matrix = self.training_panel(), self.read_history(history)
+        training, matrix = self._training_panel(), self._read_history(history)
         missing = np.isnan(matrix)
         if (bad := missing[:, -1] | (missing[:, 1:] > missing[:, :-1]).any(axis=1)).any():
             raise InvalidInput(
-                f"The history of series {training.keys.ids.name(int(bad.argmax()))} has NaN after "
+                f"The history of series {training.schema.name_of(int(bad.argmax()))} has NaN after "
                 "its start. NaN may only pad a short series on the left."
             )
         known, last = training.history, locate(training.history, matrix)
@@ -85,20 +85,20 @@ class LibraryAdapter(ForecasterAdapter):
 
     def _with_training_future(self, origins: Origins) -> Origins:
         """Origins in a copy of the training series, with the covariates that `train_df` has next."""
-        training = self.training_panel()
+        training = self._training_panel()
         length = origins.dates - training.history.first[origins.series] + 1
         same_dates = replace(origins, panel=training, length=length)
         return replace(origins, given_future=same_dates.future(self._future_inputs()))
 
     def _check_anchor(self) -> None:
         """Refuse a frequency such as month ends for month starts: the libraries would move dates."""
-        panel = self.training_panel()
+        panel = self._training_panel()
         if panel.grid.unit == "integer" or not panel.frame.implementation.is_pandas():
             return
         offset = pandas_offset(self.freq)
         for start in panel.starts.unique():
             if not offset.is_on_offset(start):
-                series = panel.keys.ids.name(int((panel.starts == start).argmax()))
+                series = panel.schema.name_of(int((panel.starts == start).argmax()))
                 raise InvalidInput(
                     f"freq={self.freq!r} does not fit series {series}, which has a row at {start}."
                 )

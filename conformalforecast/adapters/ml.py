@@ -15,10 +15,10 @@ from conformalforecast.adapters import ml_transforms
 from conformalforecast.adapters.global_model import GlobalAdapter
 from conformalforecast.adapters.library import column_names
 from conformalforecast.adapters.origins import Origins, Prediction, central_quantiles
-from conformalforecast.core.arrays import check_between
+from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.columns import require_columns
-from conformalforecast.frames.names import choose_model, rounded
+from conformalforecast.frames.schema import choose_model, rounded
 
 # The forecast column where the point is the middle of the quantile models' band.
 _UNNAMED = "model"
@@ -39,7 +39,7 @@ class MLForecastAdapter(GlobalAdapter):
         **columns: `id_col`, `time_col` and `target_col`. They default to those of the fit.
     """
 
-    QUANTILE_ADVICE = (
+    _QUANTILE_ADVICE = (
         "Fit models with a quantile loss and name them, as in "
         "quantile_models={0.05: 'lo', 0.95: 'hi'}"
     )
@@ -80,9 +80,9 @@ class MLForecastAdapter(GlobalAdapter):
                 f"horizon={self.horizon} exceeds the model's max_horizon of {max_horizon}."
             )
 
-        self._template, names = copy.copy(mlf), self.names
+        self._template, names = copy.copy(mlf), self._names
         self._template.models = {
-            name: model for name, model in mlf.models.items() if name in (*self.members, *tails)
+            name: model for name, model in mlf.models.items() if name in (*self._members, *tails)
         }
         ts = self._template.ts = copy.deepcopy(mlf.ts)
         ts.id_col, ts.time_col, ts.target_col = names.id, names.time, names.target
@@ -97,7 +97,7 @@ class MLForecastAdapter(GlobalAdapter):
 
     def _read_settings(self, ts: Any) -> None:
         """Find the arguments of the user's `fit`, and the columns that it read, in their order."""
-        panel, keys = self.training_panel(), [self.names.id, self.names.time, self.names.target]
+        panel, keys = self._training_panel(), [self._names.id, self._names.time, self._names.target]
         if hasattr(ts, "features_order_"):
             inputs = list(
                 takewhile(
@@ -140,7 +140,7 @@ class MLForecastAdapter(GlobalAdapter):
         return bool(self._quantile_models)
 
     def _past_inputs(self) -> list[str]:
-        return [name for name in self._columns if name not in self.names.keys]
+        return [name for name in self._columns if name not in self._names.keys]
 
     def _future_inputs(self) -> list[str]:
         return self._ahead
@@ -161,7 +161,7 @@ class MLForecastAdapter(GlobalAdapter):
         return seen.past([*self._columns, *self._weights]).to_native()
 
     def _predict(self, fitted: Any, origins: Origins, quantiles: Sequence[float]) -> Prediction:
-        members = [[name] for name in self.members]
+        members = [[name] for name in self._members]
         if self._is_midpoint:
             band = central_quantiles(self.available_quantiles)
             members = [[name for q in band for name in self._quantile_models[q]]]
@@ -188,7 +188,7 @@ class MLForecastAdapter(GlobalAdapter):
         return Prediction(means[..., : len(members)], means[..., len(members) :])
 
     def _is_end_of_fit(self, origins: Origins) -> bool:
-        return origins.panel is self.panel and bool(origins.times.max() == self._trained_until)
+        return origins.panel is self._panel and bool(origins.times.max() == self._trained_until)
 
     def _with_fitted_scales(self, ts: Any, origins: Origins) -> Any:
         import pandas as pd
@@ -196,7 +196,7 @@ class MLForecastAdapter(GlobalAdapter):
 
         if not any(map(ml_transforms.is_scaler, ts.target_transforms or ())):
             return ts
-        names, ids = self.names, origins.panel.keys.ids.values[origins.series]
+        names, ids = self._names, origins.panel.schema.ids[origins.series]
         if not origins.stacked:
             ends = self._native(origins.past([names.id, names.time, names.target], 1))
             ids = np.asarray(process_df(ends, names.id, names.time, names.target).uids)
@@ -220,7 +220,7 @@ class MLForecastAdapter(GlobalAdapter):
     @cached_property
     def _warm_up(self) -> int:
         """The rows before a series' first sample. Only trying tells, as any function may be a feature."""
-        whole, id_col = self._whole, self.names.id
+        whole, id_col = self._whole, self._names.id
         longest = whole.take(np.array([whole.length.argmax()]))
         tried = longest
         if self._template.ts._get_pooled_tfms():
@@ -233,8 +233,8 @@ class MLForecastAdapter(GlobalAdapter):
         kept = nw.from_native(samples).filter(
             nw.col(id_col) == longest.past([id_col], 1)[id_col][0]
         )
-        times = longest.past([self.names.time])[self.names.time]
-        dropped = (times < kept[self.names.time].min()).sum() if len(kept) else len(times)
+        times = longest.past([self._names.time])[self._names.time]
+        dropped = (times < kept[self._names.time].min()).sum() if len(kept) else len(times)
         # Another series may get more differences than this one did.
         automatic = sum(
             map(ml_transforms.automatic_differences, self._template.ts.target_transforms or ())

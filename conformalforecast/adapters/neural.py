@@ -44,7 +44,7 @@ class NeuralForecastAdapter(GlobalAdapter):
         **columns: `id_col`, `time_col` and `target_col`. They default to those of the fit.
     """
 
-    QUANTILE_ADVICE = "Train it with MQLoss, HuberMQLoss, or a distribution or mixture loss"
+    _QUANTILE_ADVICE = "Train it with MQLoss, HuberMQLoss, or a distribution or mixture loss"
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class NeuralForecastAdapter(GlobalAdapter):
             available=list(positions),
             **column_names(nf, columns),
         )
-        picked = [positions[name] for name in self.members]
+        picked = [positions[name] for name in self._members]
         with models.silenced():
             self._initial = [models.private_copy(nf.models_init[i]) for i in picked]
             self._models = [models.private_copy(models.chosen(nf.models[i])) for i in picked]
@@ -82,7 +82,7 @@ class NeuralForecastAdapter(GlobalAdapter):
             models.columns([*self._initial, *self._models], kind)
             for kind in ("futr", "hist", "stat")
         )
-        frame = self.training_panel().frame
+        frame = self._training_panel().frame
         if missing := [name for name in self._stat if name not in frame.columns]:
             raise InvalidInput(f"The model reads the static features {missing}. Pass static_df.")
         require_columns(frame, "train_df", self._past_inputs())
@@ -94,7 +94,7 @@ class NeuralForecastAdapter(GlobalAdapter):
         self._adopt(fitted, getattr(nf, "last_dates", None))
 
     def _empty_copy(self, nf: Any) -> Any:
-        shell, names = copy.copy(nf), self.names
+        shell, names = copy.copy(nf), self._names
         vars(shell).update(id_col=names.id, time_col=names.time, target_col=names.target)
         vars(shell).update(models=[], models_init=[], dataset=None, ds=None, _fitted=True)
         vars(shell).update(scalers_={}, static_scalers_={}, prediction_intervals=None)
@@ -141,7 +141,7 @@ class NeuralForecastAdapter(GlobalAdapter):
     def _can_score(self, origins: Origins) -> Array:
         # Every step reads the covariates of the whole horizon, and past the data they are made up.
         inside = origins.length + self.horizon <= origins.panel.history.lengths[origins.series]
-        varying = set(self._futr) - set(self.training_panel().static_covariates)
+        varying = set(self._futr) - set(self._training_panel().static_covariates)
         return inside | (not varying or origins.given_future is not None)
 
     def _isolated(self, *, quiet: bool) -> AbstractContextManager[None]:
@@ -230,9 +230,9 @@ class NeuralForecastAdapter(GlobalAdapter):
             self._temporal_columns(origins.panel),
         )
         # Numbers in place of ids keep the series in our order.
-        frame = with_arrays(frame, {self.names.id: np.repeat(newest.series, spans)})
+        frame = with_arrays(frame, {self._names.id: np.repeat(newest.series, spans)})
         if (static := self._static(newest)) is not None:
-            static = with_arrays(static, {self.names.id: newest.series})
+            static = with_arrays(static, {self._names.id: newest.series})
         dataset = self._dataset(copy.copy(fitted), frame, static)
         outputs = []
         for model in fitted.models:
@@ -244,12 +244,12 @@ class NeuralForecastAdapter(GlobalAdapter):
 
     def _temporal_columns(self, panel: Panel) -> list[str]:
         read = {*self._futr, *self._hist, _MASK, _WEIGHT}
-        return [self.names.target, *(name for name in panel.covariates if name in read)]
+        return [self._names.target, *(name for name in panel.covariates if name in read)]
 
     def _history(self, origins: Origins) -> Frame:
         """The rows that each origin sees. A series that has not begun gets one row of padding."""
         columns, begun = self._temporal_columns(origins.panel), _begun(origins)
-        frame = begun.past([self.names.id, self.names.time, *columns])
+        frame = begun.past([self._names.id, self._names.time, *columns])
         if origins.length.all():
             return frame
         real = np.repeat(origins.length > 0, begun.length)
@@ -259,11 +259,11 @@ class NeuralForecastAdapter(GlobalAdapter):
         return with_arrays(frame, {_MASK: real.astype(float)} | padded)
 
     def _static(self, origins: Origins) -> Frame | None:
-        return _begun(origins).past([self.names.id, *self._stat], 1) if self._stat else None
+        return _begun(origins).past([self._names.id, *self._stat], 1) if self._stat else None
 
     def _dataset(self, nf: Any, frame: Frame, static: Frame | None) -> Any:
         """Encode and scale a frame, which fits the scalers of `nf`."""
-        names, static_df = self.names, None if static is None else static.to_native()
+        names, static_df = self._names, None if static is None else static.to_native()
         return nf._prepare_fit(frame.to_native(), static_df, names.id, names.time, names.target)[0]
 
 

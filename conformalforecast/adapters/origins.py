@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, ranges
-from conformalforecast.core.forecasts import check_size
-from conformalforecast.core.records import Table
+from conformalforecast.core.arrays import Array, Table, ranges
+from conformalforecast.core.checks import check_size
 from conformalforecast.frames.columns import Frame, with_arrays
 from conformalforecast.frames.panel import Panel, take_rows
 

@@ -13,7 +13,7 @@ import numpy as np
 from conformalforecast.adapters.base import Backtest
 from conformalforecast.adapters.library import LibraryAdapter, column_names
 from conformalforecast.adapters.origins import Origins, Prediction, progress
-from conformalforecast.adapters.stats_runner import Job, Runner, one_thread
+from conformalforecast.adapters.stats_runner import Runner, SeriesTask, one_thread
 from conformalforecast.core.arrays import Array, run_starts
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.columns import Frame, is_numeric, numbers
@@ -34,7 +34,7 @@ class StatsForecastAdapter(LibraryAdapter):
         **columns: `id_col`, `time_col` and `target_col`.
     """
 
-    QUANTILE_ADVICE = "Choose a model with intervals of its own"
+    _QUANTILE_ADVICE = "Choose a model with intervals of its own"
 
     def __init__(
         self,
@@ -57,13 +57,13 @@ class StatsForecastAdapter(LibraryAdapter):
             available=list(by_alias),
             **column_names(sf, columns),
         )
-        self._models = [copy.deepcopy(by_alias[name]) for name in self.members]
+        self._models = [copy.deepcopy(by_alias[name]) for name in self._members]
         self._fallback = copy.deepcopy(sf.fallback_model)
         self._workers = (os.cpu_count() or 1) if sf.n_jobs in (-1, None) else sf.n_jobs
 
-    def own_band(self) -> tuple[float, ...]:
+    def _own_band(self) -> tuple[float, ...]:
         # A naive model's band says nothing that its history does not, and costs a call an origin.
-        return () if all(map(_repeated_cycle, self._models)) else super().own_band()
+        return () if all(map(_repeated_cycle, self._models)) else super()._own_band()
 
     def _has_quantiles(self) -> bool:
         return all(map(_has_intervals, self._models))
@@ -72,7 +72,7 @@ class StatsForecastAdapter(LibraryAdapter):
         parts = [getattr(model, "trend_forecaster", model) for model in self._models]
         if not any(getattr(model, "uses_exog", False) for model in (*parts, self._fallback)):
             return []
-        return [name for name in self.covariates if is_numeric(self.training_panel().frame[name])]
+        return [name for name in self.covariates if is_numeric(self._training_panel().frame[name])]
 
     def _future_inputs(self) -> list[str]:
         return self._past_inputs()
@@ -139,15 +139,17 @@ class StatsForecastAdapter(LibraryAdapter):
                 raise failure
         return values
 
-    def _jobs(self, origins: Origins, starts: Array, fits: list[dict[int, Any]]) -> Iterable[Job]:
+    def _jobs(
+        self, origins: Origins, starts: Array, fits: list[dict[int, Any]]
+    ) -> Iterable[SeriesTask]:
         panel, exogenous = origins.panel, self._past_inputs()
         past = _matrix(panel.frame, exogenous)
         ahead = _matrix(origins.future(exogenous), exogenous) if exogenous else None
         for start, stop, known in zip(starts, [*starts[1:], len(origins)], fits, strict=True):
             series = origins.series[start]
             rows = slice(*panel.history.offsets[series : series + 2])
-            yield Job(
-                name=panel.keys.ids.name(series),
+            yield SeriesTask(
+                name=panel.schema.name_of(series),
                 y=panel.history.values[rows].copy(),
                 X=None if past is None else past[rows],
                 X_future=None

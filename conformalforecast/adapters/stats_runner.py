@@ -10,14 +10,14 @@ import numpy as np
 from conformalforecast.adapters.isolation import isolated
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
-from conformalforecast.frames.names import rounded
+from conformalforecast.frames.schema import rounded
 
 # No level means the median, so it is the middle of a very narrow band.
 _MEDIAN_LEVEL = 0.001
 
 
 @dataclass
-class Job:
+class SeriesTask:
     """All the origins of one series."""
 
     name: str
@@ -47,7 +47,7 @@ class Runner:
     refit: int | None
     """Windows between fits in a backtest, 0 for one fit. None for a plain forecast."""
 
-    def __call__(self, job: Job) -> Result:
+    def __call__(self, job: SeriesTask) -> Result:
         shape = len(job.lengths), self.horizon, 1 + len(self.quantiles)
         result = Result(np.full(shape, np.nan), job.fits)
         levels = sorted({_level(probability) for probability in self.quantiles})
@@ -86,7 +86,7 @@ class Runner:
     def _carries_forward(self) -> bool:
         return hasattr(self.model, "forward")
 
-    def _is_due(self, job: Job, fitted_at: int, window: int) -> bool:
+    def _is_due(self, job: SeriesTask, fitted_at: int, window: int) -> bool:
         # A series too short for all windows starts from a handful of values, and outgrows that fit.
         outgrown = job.is_short and job.lengths[window] >= 2 * job.lengths[fitted_at]
         return outgrown or bool(self.refit and window - fitted_at >= self.refit)

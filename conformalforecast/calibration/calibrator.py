@@ -2,36 +2,56 @@
 
 from __future__ import annotations
 
+import copy
 import os
+import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.base import ForecasterAdapter
-from conformalforecast.calibration import issuing, monitoring, reading, storage
+from conformalforecast.calibration import arrays, monitoring, saving
+from conformalforecast.calibration.evidence import Evidence
+from conformalforecast.calibration.ledger import Ledger, newest_errors, verdicts
 from conformalforecast.calibration.options import Options
-from conformalforecast.calibration.pipeline import Pipeline, first_origins
+from conformalforecast.calibration.request import Request
 from conformalforecast.core.alignment import locate
-from conformalforecast.core.arrays import Array, check_between
-from conformalforecast.core.errors import (
-    InvalidInput,
-    UnreadableFile,
-    UnsupportedOperation,
-)
+from conformalforecast.core.arrays import Array, grown
+from conformalforecast.core.checks import check_between
+from conformalforecast.core.distribution import Distribution, Issued
+from conformalforecast.core.engine import Engine, Outcomes
+from conformalforecast.core.errors import InvalidInput, OverlapWarning, UnsupportedOperation
 from conformalforecast.core.forecasts import Forecasts
-from conformalforecast.core.history import NEVER, History, Past
-from conformalforecast.core.records import Saved
-from conformalforecast.frames.columns import Frame
-from conformalforecast.frames.keys import Rows
-from conformalforecast.frames.layout import Layout
+from conformalforecast.core.history import NEVER, NO_HISTORY, History, Past, date_range, later_of
+from conformalforecast.core.paths import ErrorPaths
+from conformalforecast.core.pooling import SCALE_SPAN, Pooling
+from conformalforecast.core.replay import replay
+from conformalforecast.frames.columns import Frame, with_arrays
+from conformalforecast.frames.pivot import Pivot, implied_origins, read_forecasts
+from conformalforecast.frames.reader import Rows, read_actuals, read_history, read_rows
+from conformalforecast.frames.schema import Schema
+
+Levels = float | Sequence[float] | None
 
 
 @dataclass(frozen=True)
 class PredictionResult:
-    """A forecast on arrays: `point` is (series, 1, step), and `interval` is as from `interval`."""
+    """A forecast on arrays, as `Calibrator.predict` returns it.
+
+    Args:
+        point: (series, 1, step) forecasts, or their running totals with `cumulative=True`.
+        interval: The bounds, shaped as by `Calibrator.interval`.
+        levels: The levels of the bounds in percent, rising.
+
+    Examples:
+        >>> result = PredictionResult(np.zeros((1, 1, 1)), np.array([[[[-1.0, 1.0]]]]), [90.0])
+        >>> lower, upper = np.moveaxis(result.interval, -1, 0)
+        >>> (upper - lower).item()
+        2.0
+    """
 
     point: Array
     interval: Array
@@ -39,171 +59,414 @@ class PredictionResult:
 
 
 @dataclass(repr=False, eq=False)
-class Calibrator(Saved):
-    """A calibrated method. `forecast`, `conformalize`, `observe` and `update` change it."""
+class Calibrator:
+    """A calibrated method, made by a method's `fit` and `calibrate` calls or by `load`.
+
+    It gives each forecast a distribution, and reads intervals and quantiles from it. `forecast`,
+    `conformalize`, `observe` and `update` change it, but not if they raise.
+
+    Attributes:
+        method: The method that was calibrated.
+        forecaster: The adapter that `forecast` and `predict` call, or None.
+
+    Examples:
+        >>> from conformalforecast import SplitConformal
+        >>> SplitConformal(level=80).fit(np.zeros((2, 9, 3)), np.ones((2, 9, 3)))
+        <Calibrator of SplitConformal(level=80): 2 series, 3 steps>
+    """
 
     method: Options
-    layout: Layout
-    pipeline: Pipeline
-
-    def __post_init__(self) -> None:
-        self.forecaster: ForecasterAdapter | None = None
+    _schema: Schema
+    _pooling: Pooling
+    _engine: Engine
+    _evidence: Evidence
+    _past: Past
+    _ledger: Ledger
+    _paths: ErrorPaths | None
+    """None where the engine keeps the whole backtest, or where there are no dates."""
+    forecaster: ForecasterAdapter | None = field(default=None, init=False)
 
     def __repr__(self) -> str:
-        return f"<Calibrator of {self.method!r}: {len(self.layout.keys.ids):,} series, {self.horizon} steps>"
+        size = f"{len(self._schema.ids):,} series, {self.horizon} steps"
+        return f"<Calibrator of {self.method!r}: {size}>"
 
     @property
     def horizon(self) -> int:
-        return self.pipeline.horizon
+        """The number of steps that were calibrated."""
+        return self._ledger.horizon
 
     @property
     def ids(self) -> Array:
         """Every series met so far, in the order of the rows of `interval` and `update`."""
-        return self.layout.keys.ids.values.copy()
+        return self._schema.ids.copy()
 
     @property
     def borrowed_ids(self) -> list[Any]:
         """The series with too few scores of their own at some step, which borrow the pool."""
-        return monitoring.borrowed_ids(self.layout, self.pipeline)
+        ids = self._schema.ids
+        counts = grown(self._evidence.counts, len(ids))
+        if self._engine.ADAPTS:
+            counts = counts + grown(self._ledger.tally, len(ids))[:, :, 0].min(axis=1)
+        return ids[counts < self.method.scorer.needed].tolist()
 
     @property
     def borrowed_groups(self) -> list[Any]:
         """The values of `by` that calibration saw too rarely or never, which borrow the pool."""
-        return monitoring.borrowed_groups(self.layout, self.pipeline)
+        if self.method.by is None:
+            return []
+        labels = self._schema.categories[self.method.by]
+        return labels[~np.isin(np.arange(len(labels)) + 1, self._evidence.served_groups)].tolist()
 
     @property
     def details(self) -> dict[str, Any]:
         """What is particular to the method, such as ACI's working `alpha` or a learner's `strategy`."""
-        return self.pipeline.engine.details(len(self.layout.keys.ids))
+        return self._engine.details(len(self._schema.ids))
 
     @property
     def pending(self) -> int:
         """How many issued intervals await their actual."""
-        return self.pipeline.ledger.pending
+        return sum(batch.pending for batch in self._ledger.batches)
 
     @property
     def expired(self) -> int:
         """How many issued intervals were dropped without an actual."""
-        return self.pipeline.ledger.expired
+        return self._ledger.expired
+
+    def conformalize(
+        self,
+        forecast_df: Any,
+        *,
+        history: Any = None,
+        level: Levels = None,
+        quantiles: Sequence[float] = (),
+    ) -> Any:
+        """Add intervals and quantiles to a frame of forecasts, and remember what was issued.
+
+        Both are read from one distribution, so `m-lo-80` equals `m-q-10`, and no column depends on
+        which others are asked for. `observe` judges the calibrated levels, shown or not.
+
+        Args:
+            forecast_df: Ids, dates and the forecast column. Without a cutoff column, it holds one
+                forecast a series.
+            history: Ids, dates and actuals, for new series or where `observe` is not used.
+            level: The coverage in percent, or a list of them. By default the calibrated levels.
+            quantiles: Probabilities for calibrated quantile columns, such as `{model}-q-10`.
+
+        Returns:
+            The same rows in the same kind of frame, with the `added_columns`.
+
+        Raises:
+            InsufficientCalibrationSamples: The scores are too few for a level or a quantile. The
+                message says how many windows would do.
+            InvalidInput: A frame, a level or a probability is malformed.
+            UnsupportedOperation: The calibrator was fitted on arrays, or is joint and was asked
+                for quantiles.
+
+        Warns:
+            OverlapWarning: An origin comes before actuals that the calibrator has learned from.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast import SplitConformal
+            >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(19), "ds": range(1, 20)})
+            >>> fitted = SplitConformal().calibrate_frame(cv_df.assign(y=range(1, 20), m=0.0))
+            >>> forecast_df = pd.DataFrame({"unique_id": ["a"], "ds": 20, "m": 100.0})
+            >>> fitted.conformalize(forecast_df, level=80, quantiles=[0.1])
+              unique_id  ds      m  m-lo-80  m-hi-80  m-q-10
+            0         a  20  100.0     84.0    116.0    84.0
+        """
+        request = Request.read(self.method, level, quantiles)
+        rows = read_rows(self._dated_schema(), forecast_df, "forecast_df", cutoffs=True)
+        history_rows, known = None, NO_HISTORY
+        if history is not None:
+            history_rows, known = read_history(rows.schema, history)
+        schema = (history_rows or rows).schema
+        return self._conformalize(schema, rows, rows.frame, history_rows, known, request)
+
+    def forecast(
+        self,
+        df: Any = None,
+        X_df: Any = None,
+        *,
+        level: Levels = None,
+        quantiles: Sequence[float] = (),
+    ) -> Any:
+        """Forecast with intervals and quantiles, and remember what was issued.
+
+        Args:
+            df: The history to forecast from; by default the forecaster's `train_df`. It may be
+                newer, shorter, a subset of the series or hold new ones.
+            X_df: Future covariates, by id and date.
+            level: As for `conformalize`.
+            quantiles: As for `conformalize`.
+
+        Returns:
+            A long frame of ids, dates, the model's own forecast and the `added_columns`.
+
+        Raises:
+            InsufficientCalibrationSamples: The scores are too few for a level or a quantile.
+            InvalidInput: A frame is malformed, or lacks a covariate that the model reads.
+            UnsupportedOperation: The calibrator has no forecaster.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast import SplitConformal
+            >>> from conformalforecast.adapters import CallableAdapter
+            >>> df = pd.DataFrame({"unique_id": "a", "ds": range(30), "y": range(30)})
+            >>> last_value = CallableAdapter(lambda y: y[:, [-1, -1]], horizon=2, train_df=df)
+            >>> SplitConformal().calibrate_cv(last_value).forecast(level=50)
+              unique_id  ds  model  model-lo-50  model-hi-50
+            0         a  30   29.0         28.0         30.0
+            1         a  31   29.0         27.0         31.0
+        """
+        request = Request.read(self.method, level, quantiles)
+        forecaster, schema = self._require_forecaster(), self._dated_schema()
+        panel, raw = forecaster._forecast_panel(
+            df, X_df, arrays.wanted_quantiles(schema, forecaster)
+        )
+        rows = read_rows(schema, raw, "The forecast", cutoffs=True)
+        codes, schema = rows.schema.with_ids(panel.schema.ids)
+        shown = rows.frame.select(schema.names.id, schema.names.time, schema.model)
+        return self._conformalize(schema, rows, shown, None, panel.history.recoded(codes), request)
+
+    def added_columns(self, quantiles: Sequence[float] = (), *, level: Levels = None) -> list[str]:
+        """The names of the columns that `conformalize` and `forecast` add.
+
+        Args:
+            quantiles: As for `conformalize`.
+            level: As for `conformalize`.
+
+        Returns:
+            Any running total, then the bounds from lowest to highest, then the quantiles.
+
+        Raises:
+            InvalidInput: A level or a probability is malformed.
+
+        Examples:
+            >>> from conformalforecast import SplitConformal
+            >>> SplitConformal().fit(np.zeros((1, 9, 1)), np.ones((1, 9, 1))).added_columns([0.5])
+            ['model-lo-90', 'model-hi-90', 'model-q-50']
+        """
+        return Request.read(self.method, level, quantiles).columns(self._schema.model)
+
+    def observe(self, actuals_df: Any) -> None:
+        """Judge actuals against the intervals issued for them, and adapt if the method is online.
+
+        Args:
+            actuals_df: Ids, dates and actuals. Any may come, in any order. A repeated actual counts
+                once, a changed one replaces the first, and NaN changes nothing.
+
+        Raises:
+            InvalidInput: The frame is malformed, or has two values for one id and date.
+            UnsupportedOperation: The calibrator was fitted on arrays.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast import SplitConformal
+            >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(9), "ds": range(1, 10)})
+            >>> fitted = SplitConformal().calibrate_frame(cv_df.assign(y=1.0, m=0.0))
+            >>> issued = fitted.conformalize(pd.DataFrame({"unique_id": ["a"], "ds": 10, "m": 0.0}))
+            >>> fitted.observe(issued.assign(y=5.0))
+            >>> fitted.pending, fitted.coverage()["misses"].item()
+            (0, 1)
+        """
+        schema, arrived = read_actuals(self._dated_schema(), actuals_df, "actuals_df")
+        if not len(arrived.values):
+            return
+        past, engine, ledger = self._past.merged(arrived), self._engine, self._ledger
+        changes = list(ledger.changes(arrived, past.actuals))
+        if changes and engine._reads_errors:
+            past = past.merged(errors=newest_errors(ledger.scorer, changes))
+        if changes and engine.ADAPTS:
+            ledger.teach(engine, changes, len(schema.ids))
+        ledger.commit(changes, arrived)
+        self._remember(past, arrived.last)
+        self._schema = schema
 
     def interval(self, predictions: ArrayLike, **columns: ArrayLike) -> Array:
-        """(series, window, step, 2) bounds. With several levels, (series, window, step, level, 2).
+        """Intervals around arrays of forecasts. Every window gets the thresholds as they stand now.
 
-        Every window gets the thresholds as they stand now.
+        Args:
+            predictions: (series, window, step), with a last axis of quantiles for a quantile score.
+            **columns: Arrays for the columns that `by`, a score's `scale` or weights name.
+
+        Returns:
+            (series, window, step, 2) bounds. With several levels, (series, window, step, level, 2).
+
+        Raises:
+            InsufficientCalibrationSamples: A series or a step has too few scores.
+            InvalidInput: An array has the wrong shape, or an infinite value.
+
+        Examples:
+            >>> from conformalforecast import SplitConformal
+            >>> fitted = SplitConformal().fit(np.zeros((1, 9, 2)), np.ones((1, 9, 2)))
+            >>> fitted.interval([[[10.0, 20.0]]]).tolist()
+            [[[[9.0, 11.0], [19.0, 21.0]]]]
         """
-        layout = self.layout.copy()
-        forecasts, _ = reading.read_arrays(layout, predictions, None, columns, self.horizon)
-        return self._array_bounds(
-            layout, self._from_now(forecasts), self.pipeline.past, len(layout.keys.ids)
+        forecasts, _, schema = arrays.read_arrays(
+            self._schema, predictions, None, columns, self.horizon
         )
+        return self._on_arrays(
+            schema, self._from_now(forecasts), self._past, len(schema.ids)
+        ).interval
 
     def update(self, prediction: ArrayLike, truth: ArrayLike, **columns: ArrayLike) -> None:
-        """Adapt to (series, window, step) outcomes, window by window. NaN changes nothing.
+        """Adapt to arrays of outcomes, window by window.
 
         Each window is judged against the interval that `interval` gives just before it. Where
         actuals come with a delay, `conformalize` and `observe` keep track of what was issued.
+
+        Args:
+            prediction: As for `interval`.
+            truth: (series, window, step). NaN changes nothing.
+            **columns: As for `interval`.
+
+        Raises:
+            InvalidInput: An array has the wrong shape, or an infinite value.
+            UnsupportedOperation: The method is not online.
+
+        Examples:
+            >>> from conformalforecast import AdaptiveConformalInference
+            >>> method = AdaptiveConformalInference(gamma=0.05)
+            >>> fitted = method.fit(np.zeros((1, 9, 1)), np.arange(9.0).reshape(1, 9, 1))
+            >>> fitted.update([[[0.0]]], [[[50.0]]])
+            >>> round(fitted.details["alpha"].item(), 3)
+            0.055
         """
         if not self.method.IS_ONLINE:
             raise UnsupportedOperation(
                 f"{type(self.method).__name__} is calibrated once and has no `update`. Calibrate "
                 "again, or use an online method."
             )
-        layout = self.layout.copy()
-        forecasts, _ = reading.read_arrays(layout, prediction, truth, columns, self.horizon)
-        self.pipeline.engine.scorer.score.unit(forecasts)  # Refuses a bad scale before any change.
-        windows = len(forecasts) // len(layout.keys.ids)
+        forecasts, _, schema = arrays.read_arrays(
+            self._schema, prediction, truth, columns, self.horizon
+        )
+        self.method.scorer.score.unit(forecasts)  # Refuses a bad scale before any change.
+        windows = len(forecasts) // len(schema.ids)
         for window in range(windows):
-            self.pipeline.update(self._from_now(forecasts.take(slice(window, None, windows))))
-        self.layout = layout
+            self._update(self._from_now(forecasts.take(slice(window, None, windows))))
+        self._schema = schema
 
     def predict(self, history: ArrayLike, **columns: ArrayLike) -> PredictionResult:
-        """Forecast from a (series, time) array whose rows follow `forecaster.ids`."""
-        forecaster, layout = self.require_forecaster(), self.layout.copy()
-        matrix = forecaster.read_history(history)
-        codes = reading.series_codes(layout, forecaster, len(matrix))
-        origins = locate(forecaster.known_past(self.pipeline.past.actuals), matrix)
-        prediction = forecaster.forecast_array(matrix, reading.wanted_quantiles(layout, forecaster))
-        forecasts = reading.from_prediction(layout, prediction, codes, origins[:, None], columns)
-        past = replace(
-            self.pipeline.past, actuals=History.from_matrix(matrix, origins).recoded(codes)
-        )
-        point = forecasts.totals().point if self.method.cumulative else forecasts.point
-        bounds = self._array_bounds(layout, forecasts, past, len(matrix))
-        return PredictionResult(point[:, None], bounds, self.method.levels)
-
-    def forecast(self, df: Any = None, X_df: Any = None, *, quantiles: Sequence[float] = ()) -> Any:
-        """Forecast with intervals, as a long frame, and remember what was issued.
+        """Forecast with intervals from an array of histories. It changes nothing.
 
         Args:
-            df: The history to forecast from; by default the forecaster's `train_df`. It may be
-                newer, shorter, a subset of the series or hold new ones.
-            X_df: Future covariates, by id and date.
-            quantiles: Probabilities for calibrated quantile columns, such as `{model}-q-10`.
+            history: (series, time), with rows that follow `forecaster.ids`. NaN pads on the left.
+            **columns: As for `interval`.
+
+        Returns:
+            The point forecasts and their bounds.
+
+        Raises:
+            InvalidInput: The history has the wrong shape.
+            UnsupportedOperation: The calibrator has no forecaster.
+
+        Examples:
+            >>> from conformalforecast import SplitConformal
+            >>> from conformalforecast.adapters import CallableAdapter
+            >>> fitted = SplitConformal().fit(np.zeros((1, 9, 1)), np.ones((1, 9, 1)))
+            >>> fitted = fitted.using(CallableAdapter(lambda y: y[:, -1:], horizon=1))
+            >>> fitted.predict([[3.0, 5.0]]).interval.ravel().tolist()
+            [4.0, 6.0]
         """
-        forecaster, layout = self.require_forecaster(), self.layout.copy()
-        panel, raw = forecaster.forecast_panel(
-            df, X_df, reading.wanted_quantiles(layout, forecaster)
-        )
-        rows = self.read_forecasts(layout, raw, "The forecast")
-        codes, _ = layout.keys.ids.encode(panel.keys.ids.values, layout.keys.names.id)
-        shown = rows.frame.select(layout.keys.names.id, layout.keys.names.time, layout.model)
-        return self._conformalize(
-            layout, rows, shown, None, panel.history.recoded(codes), quantiles
-        )
-
-    def conformalize(
-        self, forecast_df: Any, *, history: Any = None, quantiles: Sequence[float] = ()
-    ) -> Any:
-        """The same rows with interval columns, and remember what was issued.
-
-        Args:
-            forecast_df: Ids, dates and the forecast column. Without a cutoff column, it holds one
-                forecast a series.
-            history: Ids, dates and actuals, for new series or where `observe` is not used.
-            quantiles: As for `forecast`.
-        """
-        layout = self.layout.copy()
-        rows = self.read_forecasts(layout, forecast_df, "forecast_df")
-        history_rows, known = reading.read_history(layout, history)
-        return self._conformalize(layout, rows, rows.frame, history_rows, known, quantiles)
-
-    def observe(self, actuals_df: Any) -> None:
-        """Judge actuals against the intervals issued for them, and adapt if the method is online.
-
-        Any ids and dates may come, in any order. A repeated actual counts once, a changed one
-        replaces the first, and NaN changes nothing.
-        """
-        layout = self._dated_layout(self.layout.copy())
-        arrived = layout.keys.read_actuals(actuals_df, "actuals_df")
-        if len(arrived.values):
-            self.pipeline.observe(arrived)
-            self.layout = layout
+        forecaster = self._require_forecaster()
+        matrix = forecaster._read_history(history)
+        codes, schema = arrays.series_codes(self._schema, forecaster, len(matrix))
+        origins = locate(forecaster._known_past(self._past.actuals.padded(len(schema.ids))), matrix)
+        output = forecaster._forecast_array(matrix, arrays.wanted_quantiles(schema, forecaster))
+        forecasts, schema = arrays.read_prediction(schema, output, codes, origins[:, None], columns)
+        past = replace(self._past, actuals=History.from_matrix(matrix, origins).recoded(codes))
+        return self._on_arrays(schema, forecasts, past, len(matrix))
 
     def coverage(self, by: Literal["series", "step"] | None = None) -> Any:
-        """A frame of the running coverage of issued intervals: `level`, `n`, `misses`, `coverage`."""
-        return monitoring.coverage(self.method.levels, self.layout, self.pipeline, by)
+        """The running coverage of the intervals issued since calibration.
+
+        Args:
+            by: Give each series or each step rows of its own.
+
+        Returns:
+            A frame of `level`, `n`, `misses` and `coverage`, for the calibrated levels.
+
+        Raises:
+            InvalidInput: `by` is something else.
+
+        Examples:
+            >>> from conformalforecast import ConformalPID
+            >>> fitted = ConformalPID().fit(np.zeros((1, 9, 1)), np.ones((1, 9, 1)))
+            >>> fitted.update(np.zeros((1, 2, 1)), [[[0.5], [5.0]]])
+            >>> fitted.coverage()
+               level  n  misses  coverage
+            0   90.0  2       1       0.5
+        """
+        return monitoring.coverage(self.method.levels, self._schema, self._ledger, by)
 
     def drifted(self, p_value: float = 0.001) -> Any:
-        """A frame of the series whose coverage is off the level, lately or since calibration.
+        """The series whose coverage is off the level, lately or since calibration.
 
         Args:
             p_value: How unlikely a series' misses must be under the level, by a binomial test.
+
+        Returns:
+            The rows of `coverage(by="series")` that fail the test, clearest first, with the
+            `period` that shows it and the `p_value`.
+
+        Raises:
+            InvalidInput: `p_value` is not between 0 and 1.
+
+        Examples:
+            >>> from conformalforecast import NonexchangeableConformalPrediction as NexCP
+            >>> fitted = NexCP().fit(np.zeros((1, 20, 1)), np.ones((1, 20, 1)))
+            >>> fitted.update(np.zeros((1, 8, 1)), np.arange(2.0, 10.0).reshape(1, 8, 1))
+            >>> fitted.drifted()[["unique_id", "n", "misses"]]
+               unique_id  n  misses
+            0          0  8       8
         """
         threshold = check_between(p_value, "p_value", 0, 1)
-        return monitoring.drifted(self.method.levels, self.layout, self.pipeline, threshold)
+        return monitoring.drifted(self.method.levels, self._schema, self._ledger, threshold)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole state, but not the forecaster, to one file. See `load`."""
-        storage.write(self, path)
+        """Write the whole state, but not the forecaster, to one file. See `load`.
+
+        Args:
+            path: The file. One that exists is replaced only once the new one is whole.
+
+        Raises:
+            InvalidInput: An id or an option has a type that files cannot hold.
+            OSError: The file cannot be written.
+
+        Examples:
+            >>> from conformalforecast import SplitConformal
+            >>> SplitConformal().fit(np.zeros((1, 9, 1)), np.ones((1, 9, 1))).save("state.cf")
+            >>> load("state.cf").method
+            SplitConformal(alpha=0.1)
+        """
+        parts = self._schema, self._pooling, self._engine, self._evidence, self._past, self._ledger
+        saving.save(path, (self.method, *parts, self._paths))
 
     def using(self, forecaster: ForecasterAdapter | None) -> Calibrator:
-        """Attach the forecaster that `forecast` and `predict` call, and return this calibrator."""
+        """Attach the forecaster that `forecast` and `predict` call.
+
+        Args:
+            forecaster: An adapter with the calibrated model name and horizon, or None to detach.
+
+        Returns:
+            This calibrator.
+
+        Raises:
+            InvalidInput: The forecaster has another model name or horizon.
+            UnsupportedCapability: It cannot serve the method.
+
+        Examples:
+            >>> from conformalforecast import SplitConformal
+            >>> from conformalforecast.adapters import CallableAdapter
+            >>> fitted = SplitConformal().fit(np.zeros((1, 9, 1)), np.ones((1, 9, 1)))
+            >>> fitted.using(CallableAdapter(lambda y: y[:, -1:], horizon=1)) is fitted
+            True
+        """
         if forecaster is not None:
-            self.method.check_forecaster(forecaster)
-            expected, given = (
-                (self.layout.model, self.horizon),
-                (forecaster.model_name, forecaster.horizon),
-            )
+            self.method._check_forecaster(forecaster)
+            expected = self._schema.model, self.horizon
+            given = forecaster.model_name, forecaster.horizon
             if given != expected:
                 raise InvalidInput(
                     f"Calibrated for (model, horizon) {expected}; the forecaster has {given}."
@@ -211,7 +474,12 @@ class Calibrator(Saved):
         self.forecaster = forecaster
         return self
 
-    def require_forecaster(self) -> ForecasterAdapter:
+    @property
+    def _error_paths(self) -> ErrorPaths | None:
+        backtest = self._engine._kept_backtest
+        return self._paths if backtest is None else ErrorPaths.of(backtest)
+
+    def _require_forecaster(self) -> ForecasterAdapter:
         if self.forecaster is None:
             raise UnsupportedOperation(
                 "This calibrator has no forecaster. Pass one to `load`, or give your own forecasts "
@@ -219,65 +487,156 @@ class Calibrator(Saved):
             )
         return self.forecaster
 
-    def added_columns(self, quantiles: Sequence[float] = ()) -> list[str]:
-        """The names of the columns that `conformalize` adds."""
-        return issuing.added_columns(self.method, self.layout.model, quantiles)
-
-    def _dated_layout(self, layout: Layout) -> Layout:
-        if layout.keys.grid is None:
+    def _dated_schema(self) -> Schema:
+        if self._schema.grid is None:
             raise UnsupportedOperation(
                 "This calibrator was fitted on arrays, so it knows no ids or dates. Use `interval` "
                 "and `update`, or calibrate with `calibrate_frame` or `calibrate_cv`."
             )
-        return layout
+        return self._schema
 
-    def read_forecasts(self, layout: Layout, native: Any, name: str) -> Rows:
-        return self._dated_layout(layout).keys.read(native, name, [], cutoffs=True)
-
-    def _from_now(self, forecasts: Forecasts) -> Forecasts:
-        last = self.pipeline.past.actuals.padded(len(self.layout.keys.ids)).last
-        return replace(forecasts, origin=np.where(last == -NEVER, 0, last)[forecasts.series])
-
-    def _array_bounds(self, layout: Layout, forecasts: Forecasts, past: Past, series: int) -> Array:
-        bounds = issuing.issue(self.pipeline, layout, forecasts, past).bounds
-        bounds = bounds.astype(forecasts.point.dtype, copy=False).reshape(
-            series, -1, *bounds.shape[1:]
-        )
-        return bounds if len(self.method.levels) > 1 else bounds[..., 0, :]
+    def _distribution(self, forecasts: Forecasts, past: Past) -> Distribution:
+        """The distribution of each forecast. Nothing after a row's origin is read from `past`."""
+        scaled = self._pooling.scaled(self.method.scorer.targets(forecasts), past.actuals)
+        return self._engine._distribution(scaled, past)
 
     def _conformalize(
         self,
-        layout: Layout,
+        schema: Schema,
         rows: Rows,
         shown: Frame,
         history_rows: Rows | None,
         history: History,
-        quantiles: Sequence[float],
+        request: Request,
     ) -> Any:
-        pipeline, probabilities = self.pipeline, issuing.read_probabilities(quantiles)
-        past = pipeline.past.merged(history) if len(history) else pipeline.past
-        forecasts, pivot, seen = issuing.read_forecasts(pipeline, layout, rows, history_rows, past)
-        issued = issuing.issue(pipeline, layout, forecasts, seen)
-        values = issuing.quantiles_of(pipeline, layout, forecasts, seen, probabilities)
-        result = issuing.with_intervals(shown, pivot, self.added_columns(quantiles), issued, values)
-        issuing.warn_of_overlap(pipeline, forecasts)
+        past = seen = self._past.merged(history)
+        origins = rows.origins
+        if origins is None:
+            last_known = later_of(past.actuals.last, self._ledger.learned_until)
+            origins = implied_origins(
+                rows, grown(last_known, len(schema.ids), -NEVER), self.horizon
+            )
+        pivot = Pivot.of(rows, origins, self.horizon)
+        forecasts, schema = read_forecasts(schema, rows, pivot, history_rows)
+        if schema.names.target in rows.frame.columns and (np.diff(pivot.series) == 0).any():
+            # In a holdout with several cutoffs, earlier windows' actuals are the later ones' past.
+            holdout = replace(forecasts, actual=pivot.spread(rows.finite(schema.names.target)))
+            seen = Past(History.from_actuals(holdout), History.of_errors(holdout))
+            seen = seen.merged(past.actuals, past.errors)
+
+        distribution = self._distribution(forecasts, seen)
+        bounds, values = request.answer(distribution, schema, len(self._evidence.counts))
+        tables = request.tables(schema.model, distribution.issued.forecasts.point, bounds, values)
+        result = with_arrays(shown, {name: pivot.gather(table) for name, table in tables.items()})
+        if overlapping := int(self._overlaps(forecasts).sum()):
+            warnings.warn(
+                f"{overlapping:,} of {len(forecasts):,} forecasts overlap actuals that the "
+                "calibrator has already learned from, so their intervals are not out of sample.",
+                OverlapWarning,
+                stacklevel=3,
+            )
 
         # Nothing has changed up to here, and nothing below can fail.
-        pipeline.record(issued)
-        if len(history):
-            pipeline.remember(past, first_origins(forecasts))
-        self.layout = layout
+        first_origins, _ = date_range(forecasts.series, forecasts.origin, len(schema.ids))
+        first_origins[first_origins == NEVER] = -NEVER
+        self._ledger.expire(first_origins)
+        # The intervals of calibration windows are not recorded: their actuals were counted then.
+        last_origins = grown(self._evidence.last_origin, len(schema.ids), -NEVER)
+        is_new = forecasts.origin > last_origins[forecasts.series]
+        if is_new.any():
+            kept = self._engine._to_keep(distribution.issued)
+            self._ledger.record(kept if is_new.all() else kept.take(np.flatnonzero(is_new)))
+        if len(history.values):
+            self._remember(past, first_origins)
+        self._schema = schema
         return result.to_native()
+
+    def _overlaps(self, forecasts: Forecasts) -> Array:
+        """Which rows have an origin before actuals that the bounds already rest on."""
+        learned_until = grown(self._ledger.learned_until, forecasts.series.max() + 1, -NEVER)
+        return forecasts.origin < learned_until[forecasts.series]
+
+    def _remember(self, past: Past, now: Array) -> None:
+        """Keep as much of the past as forecasts from each series' date `now` on can need."""
+        now = later_of(now, self._evidence.last_date, self._ledger.observed_until)
+        actuals = past.actuals.padded(len(now))
+        now = grown(now, len(actuals.first), -NEVER)
+        now = np.minimum(np.where(now == -NEVER, now.max(), now), actuals.last)
+        # A late actual settles a total only together with the earlier ones of its path.
+        late_totals = self.method.expiry + 1 if self.method.cumulative else 0
+        memory = max(self._engine._memory, SCALE_SPAN + self._pooling.lag, late_totals)
+        start = now - self.horizon - memory
+        errors = (
+            past.errors.padded(len(now)).since(start) if self._engine._reads_errors else NO_HISTORY
+        )
+        self._past = Past(actuals.since(start), errors)
+
+    def _from_now(self, forecasts: Forecasts) -> Forecasts:
+        """Arrays have no dates, so their forecasts are taken to start where each history ends."""
+        last = grown(self._past.actuals.last, len(self._schema.ids), -NEVER)
+        return replace(forecasts, origin=np.where(last == -NEVER, 0, last)[forecasts.series])
+
+    def _on_arrays(
+        self, schema: Schema, forecasts: Forecasts, past: Past, series: int
+    ) -> PredictionResult:
+        distribution, request = self._distribution(forecasts, past), Request.read(self.method)
+        bounds, _ = request.answer(distribution, schema, len(self._evidence.counts))
+        bounds = bounds.astype(forecasts.point.dtype, copy=False)
+        bounds = bounds.reshape(series, -1, *bounds.shape[1:])
+        bounds = bounds if len(request.levels) > 1 else bounds[..., 0, :]
+        point = distribution.issued.forecasts.point.reshape(series, -1, self.horizon)
+        return PredictionResult(point, bounds, request.levels)
+
+    def _update(self, forecasts: Forecasts) -> None:
+        """Issue one forecast a series, and judge all its steps at once."""
+        engine, issued = self._engine, self._distribution(forecasts, self._past).issued
+        assert issued.forecasts.actual is not None
+        actual = np.where(issued.forecasts.is_forecast, issued.forecasts.actual, np.nan)
+        score = engine._scores(issued.forecasts, actual)
+        rows, step = np.nonzero(~np.isnan(score[:, :, 0, 0]))
+        if not len(rows):
+            return
+        missed = engine._missed(issued, actual, score)
+        engine.learn(Outcomes._at(rows, step, engine.scorer, issued, score, missed))
+        self._ledger.count(
+            forecasts.series, slice(None), verdicts(engine.scorer, issued.bounds, actual)
+        )
+        first_step = forecasts.take_steps(slice(1))
+        errors = History.of_errors(first_step) if engine._reads_errors else NO_HISTORY
+        past = self._past.merged(History.from_actuals(first_step), errors)
+        self._remember(past, past.actuals.last)
+
+    def _replay(self, forecasts: Forecasts, actuals: History) -> Issued:
+        """What would have been issued, had the forecasts come one by one. Changes nothing."""
+        engine, past = self._engine, replace(self._past, actuals=actuals)
+        if engine._reads_errors:
+            past = past.merged(errors=History.of_errors(forecasts))
+        if not engine.ADAPTS:
+            return self._distribution(forecasts, past).issued
+        scaled = self._pooling.scaled(self.method.scorer.targets(forecasts), actuals)
+        prepared = engine._prepare(scaled, past)
+        return Issued(prepared, replay(copy.deepcopy(engine), prepared), {})
 
 
 def load(path: str | os.PathLike[str], forecaster: ForecasterAdapter | None = None) -> Calibrator:
-    """Read a file written by `Calibrator.save`. No code in it is run.
+    """Read a file that `Calibrator.save` wrote, in this or any earlier release. It runs no code.
 
     Args:
         path: The file.
         forecaster: The adapter for `forecast` and `predict`. Files never hold the model.
+
+    Returns:
+        The calibrator, ready to go on where it stopped.
+
+    Raises:
+        UnreadableFile: The file is truncated, damaged, edited, foreign or from a newer release, or
+            holds a class of yours that is not imported or has changed.
+        OSError: The file cannot be opened.
+
+    Examples:
+        >>> from conformalforecast import SplitConformal
+        >>> SplitConformal().fit(np.zeros((1, 9, 1)), np.ones((1, 9, 1))).save("state.cf")
+        >>> load("state.cf").interval([[[10.0]]]).ravel().tolist()
+        [9.0, 11.0]
     """
-    calibrator = storage.read(path)
-    if not isinstance(calibrator, Calibrator):
-        raise UnreadableFile(f"{path} does not hold a calibrator.")
-    return calibrator.using(forecaster)
+    return Calibrator(*saving.load(path)).using(forecaster)

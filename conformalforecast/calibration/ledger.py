@@ -2,47 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from conformalforecast.calibration.engines.base import Engine, Issued, Outcomes
-from conformalforecast.core.arrays import Array, find, grown
-from conformalforecast.core.history import NEVER, History, later_of
-from conformalforecast.core.records import Saved, Table
-from conformalforecast.core.scorer import Scorer
+from conformalforecast.core.arrays import Array, Table, find, grown, map_arrays, stable_order
+from conformalforecast.core.distribution import Issued
+from conformalforecast.core.engine import Engine, Outcomes
+from conformalforecast.core.history import NEVER, History, date_range, later_of
+from conformalforecast.core.scores import Scorer
 
-# Small pages are joined, so that forecasting one series at a time leaves few pages to search.
-_SMALL_PAGE = 20_000
+# Batches of fewer cells are joined, so that forecasting one series at a time leaves few to search.
+_SMALL_BATCH = 20_000
 
 
 @dataclass(frozen=True)
-class Page(Table):
-    """Issued intervals, and the actual that each was judged by, or NaN."""
+class Batch(Table):
+    """Intervals that were issued together, and the actual that each was judged by, or NaN."""
 
     issued: Issued
     actual: Array
     written: Array
     """For each row, the newest date of the whole panel when it was issued."""
 
-    def __len__(self) -> int:
-        return len(self.written)
-
     @property
-    def series(self) -> Array:
-        return self.issued.forecasts.series
-
-    @property
-    def origin(self) -> Array:
-        return self.issued.forecasts.origin
+    def pending(self) -> int:
+        return int(np.count_nonzero(np.isnan(self.actual) & ~np.isnan(self.issued.forecasts.point)))
 
 
 @dataclass(frozen=True)
 class Change:
-    """Some cells of a page that actuals bear on, before and after."""
+    """Some cells of a batch that actuals bear on, with their actuals before and after."""
 
-    page: Page
+    batch: Batch
     rows: Array
     steps: slice
     issued: Issued
@@ -51,14 +44,14 @@ class Change:
 
     def outcomes(self, engine: Engine) -> tuple[Outcomes, Outcomes, Outcomes]:
         """The newly judged cells, and the corrected ones before and after."""
-        old, new = (engine.scores(self.issued.forecasts, actual) for actual in (self.old, self.new))
+        old, new = (engine._scores(self.issued.forecasts, y) for y in (self.old, self.new))
         was_known, is_known = (~np.isnan(score[:, :, 0, 0]) for score in (old, new))
-        missed, skipped = engine.missed(self.issued, self.new, new), self.steps.start
+        missed, skipped = engine._missed(self.issued, self.new, new), self.steps.start
         corrected = was_known & (old != new).any(axis=(2, 3))
 
         def at(cells: Array, score: Array) -> Outcomes:
             step, rows = np.nonzero(cells.T)
-            found = Outcomes.at(rows, step, engine.scorer, self.issued, score, missed)
+            found = Outcomes._at(rows, step, engine.scorer, self.issued, score, missed)
             return replace(found, step=found.step + skipped, delay=found.delay + skipped)
 
         return at(is_known & ~was_known, new), at(corrected, old), at(corrected, new)
@@ -74,102 +67,151 @@ class Change:
         return forecasts.series[rows], dates, new[rows, step], step + self.steps.start
 
 
-@dataclass
-class Ledger(Saved):
-    """Pages are never copied as a whole, so a day's cost does not depend on the days before."""
+def newest_errors(scorer: Scorer, changes: Sequence[Change]) -> History:
+    """For each date that the changes reach, the error of its newest forecast."""
+    by_batch = [change.errors(scorer) for change in changes]
+    series, dates, errors, steps = map(np.concatenate, zip(*by_batch, strict=True))
+    newest_last = stable_order(-steps)
+    return History.scatter(series[newest_last], dates[newest_last], errors[newest_last])
 
+
+def verdicts(scorer: Scorer, bounds: Array, actual: Array) -> Array:
+    """(row, step, 1 + level) zeros and ones: whether there is an actual, then each level's miss."""
+    judged = ~scorer.worst_of_path(np.isnan(actual))
+    missed = scorer.outside(bounds, actual).any(axis=-1) & judged[..., None]
+    return np.concatenate([judged[..., None], missed], axis=-1).astype(np.int32)
+
+
+@dataclass
+class Ledger:
+    """Batches are never copied as a whole, so a day's cost does not depend on the days before."""
+
+    scorer: Scorer
     horizon: int
-    patience: int
+    expiry: int
     """Dates after a forecast's last step for which its actuals are still taken."""
-    pages: list[Page] = field(default_factory=list)
-    now: int = -NEVER
+    tally: Array
+    """(series, step, 1 + level) sums of the `verdicts` since calibration."""
+    learned_until: Array
+    """For each series, the newest date whose actual has shaped the bounds."""
     observed_until: Array = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+    batches: list[Batch] = field(default_factory=list)
+    now: int = -NEVER
     expired: int = 0
     """Intervals that were dropped without ever getting an actual."""
 
-    @property
-    def pending(self) -> int:
-        return sum(_unanswered(page) for page in self.pages)
+    @classmethod
+    def empty(cls, scorer: Scorer, horizon: int, expiry: int, learned_until: Array) -> Ledger:
+        tally = np.zeros((0, len(scorer.delays(horizon)), 1 + len(scorer.alphas)), np.int32)
+        return cls(scorer, horizon, expiry, tally, learned_until)
 
     def record(self, issued: Issued) -> None:
         """Add intervals. One issued again replaces the first, unless that was already judged."""
         forecasts = issued.forecasts
         self.now = max(self.now, int(forecasts.origin.max()))
-        blank = np.full(forecasts.point.shape, np.nan)
-        page = Page(issued, blank, np.full(len(forecasts), self.now))
-        kept = [self._hand_over(older, page) for older in self.pages]
-        self.pages = [older for older in kept if len(older)]
-        if self.pages and (len(self.pages[-1]) + len(page)) * self.horizon <= _SMALL_PAGE:
-            page = Page.stack([self.pages.pop(), page])
-        self.pages.append(page)
+        no_actuals = np.full(forecasts.point.shape, np.nan)
+        batch = Batch(issued, no_actuals, np.full(len(forecasts), self.now))
+        kept = [_hand_over(older, batch) for older in self.batches]
+        self.batches = [older for older in kept if len(older.written)]
+        if self.batches and self.batches[-1].actual.size + batch.actual.size <= _SMALL_BATCH:
+            batch = Batch.stack([self.batches.pop(), batch])
+        self.batches.append(batch)
 
-    def _hand_over(self, older: Page, newer: Page) -> Page:
-        """Move what `newer` must keep out of rows that it repeats, and return the other rows."""
-        first, last = newer.origin.min(), newer.origin.max()
-        candidates = np.flatnonzero((older.origin >= first) & (older.origin <= last))
-        if not len(candidates):
-            return older
-        span = last - first + 1
-        keys = [page.series * span + page.origin - first for page in (newer, older)]
-        order = np.argsort(keys[0], kind="stable")
-        match = find(keys[0][order], keys[1][candidates])
-        source, target = candidates[match >= 0], order[match[match >= 0]]
-        if not len(source):
-            return older
-        repeated = older.take(source)
-        stands = ~np.isnan(repeated.actual) | np.isnan(newer.issued.forecasts.point[target])
-        newer.overwrite(target, repeated, stands)
-        return older.take(np.setdiff1d(np.arange(len(older)), source))
-
-    def expire(self, series_now: Array, now: int) -> None:
+    def expire(self, series_now: Array) -> None:
         """Drop rows that their series has left behind, or that the whole panel has."""
-        self.now = max(self.now, now)
-        lifetime, kept = self.horizon + self.patience, []
-        for page in self.pages:
-            own_now = grown(series_now, page.series.max() + 1, -NEVER)[page.series]
-            over = (own_now - page.origin > lifetime) | (self.now - page.written > lifetime)
-            if over.any():
-                self.expired += _unanswered(page if over.all() else page.take(np.flatnonzero(over)))
-                page = page.take(np.flatnonzero(~over))
-            if len(page):
-                kept.append(page)
-        self.pages = kept
+        self.now = max(self.now, int(series_now.max()))
+        lifetime, kept = self.horizon + self.expiry, []
+        for batch in self.batches:
+            series, origin = batch.issued.forecasts.series, batch.issued.forecasts.origin
+            own_now = grown(series_now, series.max() + 1, -NEVER)[series]
+            over = (own_now - origin > lifetime) | (self.now - batch.written > lifetime)
+            if over.all():
+                self.expired += batch.pending
+            elif over.any():
+                self.expired += batch.take(np.flatnonzero(over)).pending
+                kept.append(batch.take(np.flatnonzero(~over)))
+            else:
+                kept.append(batch)
+        self.batches = kept
 
-    def changes(self, scorer: Scorer, arrived: History, known: History) -> Iterator[Change]:
+    def changes(self, arrived: History, known: History) -> Iterator[Change]:
         """What the arrived actuals would alter. `known` has them merged with the earlier ones."""
-        first, last = arrived.first, arrived.last
-        observed_until = later_of(self.observed_until, last)
-        for page in self.pages:
-            start, stop = (dates[page.series] - page.origin for dates in (first, last))
-            rows = np.flatnonzero((start <= self.horizon) & (stop >= 1))
+        observed_until = later_of(self.observed_until, arrived.last)
+        for batch in self.batches:
+            series, origin = batch.issued.forecasts.series, batch.issued.forecasts.origin
+            first_step, last_step = arrived.first[series] - origin, arrived.last[series] - origin
+            rows = np.flatnonzero((first_step <= self.horizon) & (last_step >= 1))
             if not len(rows):
                 continue
-            steps = slice(max(start[rows].min(), 1) - 1, min(stop[rows].max(), self.horizon))
-            if scorer.cumulative or scorer.joint:
-                steps = slice(0, self.horizon)
-            part = page.take_steps(steps)
-            part = part if len(rows) == len(page) else part.take(rows)
-            window = part.series, part.origin + steps.start + 1, steps.stop - steps.start
+            start, stop = max(first_step[rows].min(), 1) - 1, last_step[rows].max()
+            if self.scorer.cumulative or self.scorer.joint:
+                start, stop = 0, self.horizon
+            steps = slice(start, min(stop, self.horizon))
+            part = batch.take_steps(steps)
+            part = part if len(rows) == len(series) else part.take(rows)
+
+            # Moving the origin makes the cut table's first column its step 1.
+            forecasts = replace(part.issued.forecasts, origin=part.issued.forecasts.origin + start)
+            window = forecasts.series, forecasts.origin + 1, steps.stop - start
             values = arrived.window(*window)
-            if scorer.cumulative:
+            if self.scorer.cumulative:
                 reached = np.logical_or.accumulate(~np.isnan(values), axis=1)
                 # A history can run ahead of what has been observed, and must not settle totals.
-                ahead = (observed_until[part.series] - part.origin)[:, None]
-                reached &= np.arange(self.horizon) < ahead
+                observed_steps = observed_until[forecasts.series] - forecasts.origin
+                reached &= np.arange(self.horizon) < observed_steps[:, None]
                 values = np.where(reached, known.window(*window).cumsum(axis=1), np.nan)
-            applies = ~np.isnan(values) & ~np.isnan(part.issued.forecasts.point)
             old = part.actual.copy()
-            # Moving the origin makes the cut table's first column its step 1.
-            forecasts = replace(part.issued.forecasts, origin=part.origin + steps.start)
-            issued = replace(part.issued, forecasts=forecasts)
-            yield Change(page, rows, steps, issued, old, np.where(applies, values, old))
+            new = np.where(np.isnan(values) | np.isnan(forecasts.point), old, values)
+            yield Change(batch, rows, steps, replace(part.issued, forecasts=forecasts), old, new)
 
-    def commit(self, changes: list[Change], arrived: History) -> None:
+    def teach(self, engine: Engine, changes: Sequence[Change], series: int) -> None:
+        """Give the engine the outcomes that are new, and the corrections of earlier ones."""
+        by_batch = [change.outcomes(engine) for change in changes]
+        fresh, before, after = map(Outcomes.stack, zip(*by_batch, strict=True))
+        # The order of the batches must not matter.
+        engine._learn_all(fresh.take(stable_order(fresh.step * series + fresh.series)))
+        engine._revise(before, after)
+        _, learned = date_range(fresh.series, fresh.date, series)
+        self.learned_until = later_of(self.learned_until, learned)
+
+    def commit(self, changes: Sequence[Change], arrived: History) -> None:
         for change in changes:
-            change.page.actual[change.rows, change.steps] = change.new
+            bounds, scorer = change.issued.bounds, self.scorer
+            counts = verdicts(scorer, bounds, change.new) - verdicts(scorer, bounds, change.old)
+            self.count(change.issued.forecasts.series, change.steps, counts)
+            change.batch.actual[change.rows, change.steps] = change.new
         self.observed_until = later_of(self.observed_until, arrived.last)
-        self.expire(arrived.last, int(arrived.last.max()))
+        self.expire(arrived.last)
+
+    def count(self, series: Array, steps: slice, counts: Array) -> None:
+        """Add to the tally."""
+        self.tally = grown(self.tally, series.max() + 1)
+        if (series[1:] > series[:-1]).all():
+            self.tally[series, steps] += counts
+        else:
+            np.add.at(self.tally[:, steps], series, counts)
 
 
-def _unanswered(page: Page) -> int:
-    return int(np.count_nonzero(np.isnan(page.actual) & ~np.isnan(page.issued.forecasts.point)))
+def _hand_over(older: Batch, newer: Batch) -> Batch:
+    """Move what `newer` must keep out of the rows that it repeats, and return the other rows."""
+    old, new = older.issued.forecasts, newer.issued.forecasts
+    first, last = new.origin.min(), new.origin.max()
+    candidates = np.flatnonzero((old.origin >= first) & (old.origin <= last))
+    if not len(candidates):
+        return older
+    old_keys, new_keys = (f.series * (last - first + 1) + f.origin - first for f in (old, new))
+    order = np.argsort(new_keys, kind="stable")
+    match = find(new_keys[order], old_keys[candidates])
+    source, target = candidates[match >= 0], order[match[match >= 0]]
+    if not len(source):
+        return older
+    stands = ~np.isnan(older.actual[source]) | np.isnan(new.point[target])
+
+    def carry(mine: Array, theirs: Array) -> Array:
+        cells = stands if mine.ndim > 1 and mine.shape[1] > 1 else stands.any(axis=1)
+        cells = cells.reshape(*cells.shape, *[1] * (mine.ndim - cells.ndim))
+        mine[target] = np.where(cells, theirs[source], mine[target])
+        return mine
+
+    map_arrays(carry, newer, older)
+    return older.take(np.setdiff1d(np.arange(len(old)), source))

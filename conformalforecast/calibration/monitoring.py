@@ -1,4 +1,4 @@
-"""Tables and lists that tell a user how a calibrator is doing."""
+"""Tables that tell a user how the issued intervals are doing."""
 
 from __future__ import annotations
 
@@ -7,62 +7,79 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.calibration.pipeline import Pipeline
-from conformalforecast.calibration.tally import binomial_p_value, recent_counts
-from conformalforecast.core.arrays import Array, grown, ratio
+from conformalforecast.calibration.ledger import Ledger, verdicts
+from conformalforecast.core.arrays import Array, Arrays, grown, ratio, run_starts
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.columns import from_pandas
-from conformalforecast.frames.layout import Layout
+from conformalforecast.frames.schema import Schema
 
 
-def borrowed_ids(layout: Layout, pipeline: Pipeline) -> list[Any]:
-    ids = layout.keys.ids
-    counts = grown(pipeline.support.counts, len(ids))
-    if pipeline.engine.ADAPTS:
-        counts = counts + grown(pipeline.tally.counts, len(ids))[:, :, 0].min(axis=1)
-    return ids.values[counts < pipeline.engine.scorer.needed].tolist()
-
-
-def borrowed_groups(layout: Layout, pipeline: Pipeline) -> list[Any]:
-    if layout.by is None:
-        return []
-    labels = layout.categories[layout.by].values
-    return labels[~np.isin(np.arange(1, len(labels) + 1), pipeline.support.served_groups)].tolist()
-
-
-def coverage(levels: Sequence[float], layout: Layout, pipeline: Pipeline, by: str | None) -> Any:
-    counts = grown(pipeline.tally.counts, len(layout.keys.ids))
+def coverage(levels: Sequence[float], schema: Schema, ledger: Ledger, by: str | None) -> Any:
+    counts = grown(ledger.tally, len(schema.ids))
     if by is None:
         keys, counts = {}, counts.sum(axis=(0, 1))[None]
     elif by == "series":
-        keys, counts = {layout.keys.names.id: layout.keys.ids.values}, counts.sum(axis=1)
+        keys, counts = {schema.names.id: schema.ids}, counts.sum(axis=1)
     elif by == "step":
-        keys, counts = {"step": pipeline.engine.scorer.delays(pipeline.horizon)}, counts.sum(axis=0)
+        keys, counts = {"step": ledger.scorer.delays(ledger.horizon)}, counts.sum(axis=0)
     else:
         raise InvalidInput(f"by must be None, 'series' or 'step'; got {by!r}.")
-    return _frame(_table(levels, keys, counts), layout)
+    return _frame(_table(levels, keys, counts), schema)
 
 
-def drifted(levels: Sequence[float], layout: Layout, pipeline: Pipeline, p_value: float) -> Any:
-    ids, scorer = layout.keys.ids, pipeline.engine.scorer
-    periods = {"recent": recent_counts(scorer, pipeline.ledger, len(ids))}
-    if not (scorer.joint or scorer.cumulative):
-        periods["all"] = grown(pipeline.tally.counts, len(ids))[:, 0]
-    tables = [
-        _table(levels, {layout.keys.names.id: ids.values}, counts) for counts in periods.values()
-    ]
-    chances = np.array(
-        [binomial_p_value(t["misses"], t["n"], 1 - t["level"] / 100) for t in tables]
-    )
+def drifted(levels: Sequence[float], schema: Schema, ledger: Ledger, p_value: float) -> Any:
+    periods = {"recent": _recent_counts(ledger, len(schema.ids))}
+    if not (ledger.scorer.joint or ledger.scorer.cumulative):
+        periods["all"] = grown(ledger.tally, len(schema.ids))[:, 0]
+    tables = [_table(levels, {schema.names.id: schema.ids}, counts) for counts in periods.values()]
+    chances = np.array([_p_value(t["misses"], t["n"], 1 - t["level"] / 100) for t in tables])
     clearest, chance = chances.argmin(axis=0), chances.min(axis=0)
     rows = np.flatnonzero(chance < p_value)
     rows = rows[np.argsort(chance[rows], kind="stable")]
     table = {name: np.stack([t[name] for t in tables])[clearest[rows], rows] for name in tables[0]}
     table |= {"period": np.array(list(periods))[clearest[rows]], "p_value": chance[rows]}
-    return _frame(table, layout)
+    return _frame(table, schema)
 
 
-def _table(levels: Sequence[float], keys: dict[str, Array], counts: Array) -> dict[str, Array]:
+def _recent_counts(ledger: Ledger, series_count: int) -> Array:
+    """(series, 1 + level) counts over the ledger, with one verdict a date: its newest forecast's.
+
+    Misses of overlapping forecasts come in bursts, which a binomial test would take for drift.
+    """
+    counts = np.zeros((series_count, ledger.tally.shape[2]), dtype=np.int64)
+    if not ledger.batches:
+        return counts
+    issued = [batch.issued.forecasts for batch in ledger.batches]
+    series = np.concatenate([forecasts.series for forecasts in issued])
+    origin = np.concatenate([forecasts.origin for forecasts in issued])
+    order = np.lexsort((origin, series))
+    until_next = np.diff(origin[order], append=0)
+    until_next[run_starts(series[order]) - 1] = ledger.horizon
+    newest_steps = np.empty_like(until_next)
+    newest_steps[order] = until_next
+
+    by_batch = np.split(
+        newest_steps, np.cumsum([len(forecasts) for forecasts in issued[:-1]], dtype=int)
+    )
+    for batch, forecasts, steps in zip(ledger.batches, issued, by_batch, strict=True):
+        verdict = verdicts(ledger.scorer, batch.issued.bounds, batch.actual)
+        is_newest = np.arange(verdict.shape[1]) < steps[:, None]
+        if ledger.scorer.joint:
+            # One path in each horizon's length of dates.
+            is_newest &= (forecasts.origin % ledger.horizon < steps)[:, None]
+        np.add.at(counts, forecasts.series, (verdict * is_newest[..., None]).sum(axis=1))
+    return counts
+
+
+def _p_value(misses: Array, judged: Array, alpha: Array) -> Array:
+    """Twice the smaller binomial tail of the miss count, if the true miss rate were alpha."""
+    from scipy.stats import binom
+
+    tail = np.minimum(binom.cdf(misses, judged, alpha), binom.sf(misses - 1, judged, alpha))
+    return np.minimum(2 * tail, 1)
+
+
+def _table(levels: Sequence[float], keys: Arrays, counts: Array) -> Arrays:
     """(key, 1 + level) counts with one row for each key and level."""
     judged, misses = np.repeat(counts[:, 0], len(levels)), counts[:, 1:].ravel()
     return {
@@ -74,7 +91,7 @@ def _table(levels: Sequence[float], keys: dict[str, Array], counts: Array) -> di
     }
 
 
-def _frame(table: dict[str, Array], layout: Layout) -> Any:
+def _frame(table: Arrays, schema: Schema) -> Any:
     import pandas as pd
 
-    return from_pandas(pd.DataFrame(table), layout.backend)
+    return from_pandas(pd.DataFrame(table), schema.backend)

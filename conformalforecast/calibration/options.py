@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Real
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from conformalforecast.adapters.base import ForecasterAdapter
-from conformalforecast.core.arrays import Array, check_between, check_count
+from conformalforecast.core.arrays import Array
 from conformalforecast.core.capabilities import Capability, SupportsQuantiles
-from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
-from conformalforecast.core.records import Saved
-from conformalforecast.core.scorer import Scorer, Tails
-from conformalforecast.core.scores import AbsoluteResidual, Score, SignedResidual
-from conformalforecast.frames.names import rounded
+from conformalforecast.core.checks import check_between, check_count
+from conformalforecast.core.errors import (
+    InsufficientCalibrationSamples,
+    InvalidInput,
+    UnsupportedCapability,
+)
+from conformalforecast.core.saved import Saved
+from conformalforecast.core.scores import AbsoluteResidual, Score, Scorer, SignedResidual, Tails
+from conformalforecast.frames.schema import Inputs, rounded
 
 MAX_LEVELS = 200
+MAX_EXPIRY = 1_000_000
+
+_CHOICES = {
+    "pooling": ("auto", "series", "global"),
+    "side": ("both", "upper", "lower"),
+    "symmetric": (True, False),
+    "cumulative": (True, False),
+    "joint": (True, False),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Saved):
-    """Options shared by all methods.
+    """Options shared by all methods. They are checked at construction, and never change.
 
     Args:
         alpha: The miss rate, such as 0.1. Give this or `level`; the default is 90%.
@@ -41,13 +55,22 @@ class Options(Saved):
         cumulative: Step h describes the total over steps 1 to h.
         joint: The level holds for the whole path, not for each step.
         expiry: Dates after a forecast's last step for which `observe` still takes its actuals.
+
+    Raises:
+        InvalidInput: An option is malformed, or contradicts another.
+
+    Examples:
+        >>> from conformalforecast import SplitConformal
+        >>> method = SplitConformal(level=[95, 80], bounds=(0, None))
+        >>> method.levels, method.scorer.alphas.tolist()
+        ([80.0, 95.0], [[0.2], [0.05]])
     """
 
     REQUIRED_CAPABILITIES: ClassVar[tuple[type[Capability], ...]] = ()
     CONSUMES_QUANTILES: ClassVar[bool] = False
     IS_ONLINE: ClassVar[bool] = False
-    LEARNS_FROM_PAST: ClassVar[bool] = False
-    """Whether the method also reads errors, covariates and partly observed windows."""
+
+    _OTHER_LEVEL_ADVICE: ClassVar[str] = ""
 
     alpha: float | None = None
     level: float | Sequence[float] | None = None
@@ -64,20 +87,16 @@ class Options(Saved):
     expiry: int = 30
 
     def __post_init__(self) -> None:
-        self._check_choices()
-        self._check_levels()
+        self._check_types()
+        self._check_level()
         self._check_tails()
-        self._check_bounds()
-        if self.active_score.CONSUMES_QUANTILES:
+        if self.scorer.score.CONSUMES_QUANTILES:
             self._set("CONSUMES_QUANTILES", True)
             required = (*self.REQUIRED_CAPABILITIES, SupportsQuantiles)
             self._set("REQUIRED_CAPABILITIES", tuple(dict.fromkeys(required)))
 
     def __repr__(self) -> str:
-        defaults = type(self).__dataclass_fields__
-        changed = [
-            n for n, field in defaults.items() if n.islower() and getattr(self, n) != field.default
-        ]
+        changed = [f.name for f in fields(self) if getattr(self, f.name) != f.default]
         return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in changed)})"
 
     def __init_subclass__(cls) -> None:
@@ -88,71 +107,65 @@ class Options(Saved):
     @property
     def levels(self) -> list[float]:
         """The coverage levels in percent, rising."""
-        if self.alpha is not None:
-            return [rounded(100 - 100 * self.alpha)]
-        if self.level is not None:
-            return sorted({rounded(level) for level in np.atleast_1d(self.level)})
-        return [rounded(100 - 100 * sum(rate or 0.05 for rate in self._given_rates()))]
+        return [rounded(100 - 100 * alpha) for alpha in self._tail_rates[0]]
 
     @property
     def quantile_levels(self) -> list[float]:
         """The quantiles asked of the model, rising. Empty if the score needs none."""
-        if not self.CONSUMES_QUANTILES:
-            return []
-        lower, upper = self._tail_rates().T
-        return sorted(rounded(probability) for probability in (*lower, *(1 - upper)))
+        return list(self.inputs.quantiles)
 
     @property
-    def active_score(self) -> Score:
-        return self.score or (AbsoluteResidual() if self.symmetric else SignedResidual())
+    def inputs(self) -> Inputs:
+        """What the method reads besides points and actuals. Override it to read more."""
+        quantiles = []
+        if self.CONSUMES_QUANTILES:
+            _, below, above = self._tail_rates
+            quantiles = sorted(rounded(probability) for probability in (*below, *(1 - above)))
+        return Inputs(quantiles=tuple(quantiles), by=self.by, columns=self.scorer.score.columns)
 
     @cached_property
     def scorer(self) -> Scorer:
-        """These options, in the form that the maths uses."""
+        """The score at work. `scorer.alphas` holds the (level, tail) miss rates."""
+        score, (alphas, below, above) = self._score(), self._tail_rates
         tails: Tails = self.side
-        if tails == "both" and self._separates_tails():
+        if tails == "both" and (score.separates_tails or self._splits_tails()):
             tails = "each"
-        alphas = self._tail_rates() if tails == "each" else self._alphas()[:, None]
+        rates = np.column_stack([below, above]) if tails == "each" else alphas[:, None]
+        share_below = {"upper": 0.0, "lower": 1.0}.get(tails, float(below[0] / alphas[0]))
         low, high = self.bounds or (None, None)
         limits = -np.inf if low is None else float(low), np.inf if high is None else float(high)
-        return Scorer(self.active_score, alphas, tails, self.joint, self.cumulative, limits)
+        return Scorer(score, rates, tails, self.joint, self.cumulative, limits, share_below)
 
-    def check_forecaster(self, forecaster: object) -> None:
-        """Raise `UnsupportedCapability` unless the forecaster can serve this method."""
-        if not isinstance(forecaster, ForecasterAdapter):
-            kind = type(forecaster).__name__
-            raise UnsupportedCapability(f"Wrap the {kind} in one of conformalforecast.adapters.")
-        forecaster.require(self.REQUIRED_CAPABILITIES, self.quantile_levels)
+    def _score(self) -> Score:
+        return self.score or (AbsoluteResidual() if self.symmetric else SignedResidual())
 
-    def _separates_tails(self) -> bool:
-        return self.active_score.separates_tails or not self.symmetric
-
-    def _alphas(self) -> Array:
-        if self.alpha is not None:
-            return np.array([self.alpha], dtype=np.float64)
-        return np.array([round(1 - level / 100, 14) for level in self.levels])
+    def _splits_tails(self) -> bool:
+        """Whether the options ask for a threshold per tail, whatever the score."""
+        return not self.symmetric
 
     def _given_rates(self) -> tuple[float | None, float | None]:
         """`alpha_lo` and `alpha_hi`, as each tail's miss rate."""
         return self.alpha_lo, self.alpha_hi
 
-    def _tail_rates(self) -> Array:
-        alphas, (lower, upper) = self._alphas(), self._given_rates()
-        if lower is None and upper is None:
-            return np.repeat(alphas[:, None] / (2 if self.side == "both" else 1), 2, axis=1)
-        return np.array([[lower or alphas[0] - upper, upper or alphas[0] - lower]]).round(14)
+    @cached_property
+    def _tail_rates(self) -> tuple[Array, Array, Array]:
+        """Each level's miss rate, and the chance that its band leaves below and above."""
+        below, above = self._given_rates()
+        if self.level is not None:
+            alphas = miss_rates(read_levels(self.level))
+        else:
+            alphas = np.array([self.alpha or round((below or 0) + (above or 0), 12)], dtype=float)
+        if below is None and above is None:
+            each = alphas / 2 if self.side == "both" else alphas
+            return alphas, each, each
+        rates = np.round([[below or alphas[0] - above], [above or alphas[0] - below]], 14)
+        return alphas, rates[0], rates[1]
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
 
-    def _check_choices(self) -> None:
-        flags = dict.fromkeys(("symmetric", "cumulative", "joint"), (True, False))
-        choices = {
-            "pooling": ("auto", "series", "global"),
-            "side": ("both", "upper", "lower"),
-            **flags,
-        }
-        for name, allowed in choices.items():
+    def _check_types(self) -> None:
+        for name, allowed in _CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 raise InvalidInput(f"{name} must be one of {allowed}; got {value!r}.")
         if not (self.score is None or isinstance(self.score, Score)):
@@ -163,9 +176,11 @@ class Options(Saved):
             raise InvalidInput(
                 f"by must name one column; got {self.by!r}. Combine several into one."
             )
-        check_count(self.expiry, "expiry", least=0, most=1_000_000)
+        check_count(self.expiry, "expiry", least=0, most=MAX_EXPIRY)
+        if self.bounds is not None:
+            self._set("bounds", _read_bounds(self.bounds))
 
-    def _check_levels(self) -> None:
+    def _check_level(self) -> None:
         if self.alpha is not None and self.level is not None:
             raise InvalidInput(
                 f"Give alpha or level, not both; got {self.alpha!r} and {self.level!r}."
@@ -174,32 +189,28 @@ class Options(Saved):
             is_percent = isinstance(self.alpha, (int, float)) and 1 < self.alpha < 100
             hint = f" Did you mean level={self.alpha}?" if is_percent else ""
             check_between(self.alpha, "alpha", 0, 1, f" It is the miss rate: 0.1 for 90%.{hint}")
-        if self.level is not None:
+        elif self.level is not None:
             if np.ndim(self.level):
                 self._set("level", tuple(self.level))  # type: ignore[arg-type]
-            levels = self.level if isinstance(self.level, tuple) else (self.level,)
-            check_count(len(levels), "The number of levels", most=MAX_LEVELS)
-            for level in levels:
-                is_fraction = isinstance(level, float) and 0 < level < 1
-                hint = f" Did you mean level={100 * level:g}?" if is_fraction else ""
-                check_between(level, "level", 1, 100, f" It is the coverage in percent.{hint}")
-        elif self.alpha is None and None in (self.alpha_lo, self.alpha_hi):
+            check_count(len(read_levels(self.level)), "The number of levels", most=MAX_LEVELS)
+        elif None in (self.alpha_lo, self.alpha_hi):
             self._set("alpha", 0.1)
 
     def _check_tails(self) -> None:
         named = {"alpha_lo": self.alpha_lo, "alpha_hi": self.alpha_hi}
         given = {name: check_between(v, name, 0, 1) for name, v in named.items() if v is not None}
+        alphas, below, above = self._tail_rates
         if given and self.symmetric:
             raise InvalidInput(f"{' and '.join(given)} can only be used with symmetric=False.")
-        if given and len(self.levels) > 1:
+        if given and len(alphas) > 1:
             raise InvalidInput("alpha_lo and alpha_hi describe one level, but several were given.")
-        rates, alpha = self._tail_rates(), self._alphas()[0]
-        if given and (rates.min() <= 0 or abs(rates.sum() - alpha) > 1e-9 or alpha >= 1):
+        adds_up = abs(below[0] + above[0] - alphas[0]) <= 1e-9 and alphas[0] < 1
+        if given and not (adds_up and min(below[0], above[0]) > 0):
             raise InvalidInput(
-                f"{given} leave {rates[0, 0]:g} below and {rates[0, 1]:g} above the interval. "
-                f"Both must be positive and add up to alpha={alpha:g}."
+                f"{given} leave {below[0]:g} below and {above[0]:g} above the interval. "
+                f"Both must be positive and add up to alpha={alphas[0]:g}."
             )
-        if self.active_score.CONSUMES_QUANTILES and rates.max() >= 0.5:
+        if self._score().CONSUMES_QUANTILES and max(below[0], above[0]) >= 0.5:
             raise InvalidInput("A quantile score needs a quantile on each side of the median.")
         if self.side != "both" and not self.symmetric:
             raise InvalidInput(
@@ -210,15 +221,51 @@ class Options(Saved):
                 "AbsoluteResidual cannot tell the tails apart. Use SignedResidual()."
             )
 
-    def _check_bounds(self) -> None:
-        if self.bounds is None:
-            return
-        is_pair = isinstance(self.bounds, (tuple, list)) and len(self.bounds) == 2
-        if is_pair and all(limit is None or isinstance(limit, Real) for limit in self.bounds):
-            self._set("bounds", tuple(self.bounds))
-            low, high = self.scorer.limits
-            if low < high:
-                return
-        raise InvalidInput(
-            f"bounds must be (lowest, highest), such as (0, None); got {self.bounds!r}."
+    def _check_forecaster(self, forecaster: object) -> None:
+        """Raise `UnsupportedCapability` unless the forecaster can serve this method."""
+        if not isinstance(forecaster, ForecasterAdapter):
+            kind = type(forecaster).__name__
+            raise UnsupportedCapability(f"Wrap the {kind} in one of conformalforecast.adapters.")
+        forecaster._require(self.REQUIRED_CAPABILITIES, self.quantile_levels)
+
+    def _windows_needed(self, scores: int, series: int) -> int:
+        """How many windows give so many scores for each step, if each series has them all."""
+        return math.ceil(scores / (1 if self.pooling == "series" else max(series, 1)))
+
+    def _too_few(
+        self, needed: int, series: int, finding: str, asked: str | None = None
+    ) -> InsufficientCalibrationSamples:
+        """The error for too few scores: at the calibrated levels, or for what was `asked` later."""
+        windows = self._windows_needed(needed, series)
+        each = " of each series" if series > 1 else ""
+        pool = "use pooling='auto'" if self.pooling == "series" else "add series to pool with"
+        return InsufficientCalibrationSamples(
+            f"{asked or f'Level {self.levels[-1]:.10g}'} needs at least {needed} scores for each "
+            f"step, but {finding}. Calibrate on more windows: {windows} windows{each}, with all "
+            f"their actuals, would do.{self._OTHER_LEVEL_ADVICE if asked else ''} Or ask for less, "
+            f"or {pool}."
         )
+
+
+def read_levels(level: Any) -> list[float]:
+    """One level or several, in percent, as a rising list."""
+    levels = list(level) if np.ndim(level) else [level]
+    check_count(len(levels), "The number of levels", least=0, most=MAX_LEVELS)
+    for value in levels:
+        is_fraction = isinstance(value, float) and 0 < value < 1
+        hint = f" Did you mean level={100 * value:g}?" if is_fraction else ""
+        check_between(value, "level", 1, 100, f" It is the coverage in percent.{hint}")
+    return sorted({rounded(value) for value in levels})
+
+
+def miss_rates(levels: Sequence[float]) -> Array:
+    return np.array([round(1 - level / 100, 14) for level in levels])
+
+
+def _read_bounds(bounds: Any) -> tuple[float | None, float | None]:
+    is_pair = isinstance(bounds, (tuple, list)) and len(bounds) == 2
+    if is_pair and all(limit is None or isinstance(limit, Real) for limit in bounds):
+        low, high = bounds
+        if (-np.inf if low is None else low) < (np.inf if high is None else high):
+            return low, high
+    raise InvalidInput(f"bounds must be (lowest, highest), such as (0, None); got {bounds!r}.")

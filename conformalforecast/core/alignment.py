@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from conformalforecast.core.arrays import Array
-from conformalforecast.core.history import NEVER, History
+from conformalforecast.core.history import NEVER, NO_HISTORY, History
 
 _PROBES = 24
 _EDITS = 2
@@ -24,7 +24,7 @@ def locate_windows(
     known: History, histories: Sequence[Array], truths: Array
 ) -> tuple[Array, History]:
     """The (series, window) origins of successive windows, and all that they reveal."""
-    known, revealed = known.padded(len(truths)), History.empty()
+    known, revealed = known.padded(len(truths)), NO_HISTORY
     origins = np.empty(truths.shape[:2], dtype=np.int64)
     for window, matrix in enumerate(histories):
         last = locate(known, matrix) if window == 0 else _match(known, matrix)

@@ -1,93 +1,24 @@
-"""Reading users' arrays and numbers, and index arithmetic on ragged data."""
+"""NumPy helpers: index arithmetic on ragged data, and tables of arrays."""
 
-import math
-from collections.abc import Iterator
-from numbers import Integral, Real
-from typing import Any
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from conformalforecast.core.errors import InvalidInput
-from conformalforecast.core.threads import in_threads
-
 Array = NDArray[Any]
+Arrays = dict[str, Array]
 RowIndex = Array | slice
+Item = TypeVar("Item")
+T = TypeVar("T", bound="Table")
 
-_SCAN_BLOCK = 1_000_000
-
-
-def read_floats(values: ArrayLike, name: str) -> Array:
-    """Like `as_floats`, but refuses infinities."""
-    array = as_floats(values, name)
-    check_finite(array, name)
-    return array
-
-
-def as_floats(values: ArrayLike, name: str) -> Array:
-    """The values as floats, without a copy where possible. Masked entries become NaN."""
-    try:
-        array = np.asanyarray(values)
-        if array.dtype.kind not in "biufO":
-            raise TypeError(f"its type is {array.dtype}")
-        if array.dtype not in (np.float32, np.float64):
-            array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InvalidInput(f"{name} must be a rectangular array of numbers: {error}") from None
-    return np.asarray(np.ma.filled(array, np.nan) if hasattr(array, "mask") else array)
-
-
-def check_finite(array: Array, name: str) -> bool:
-    """Refuse infinities, and say whether the array is also free of NaN."""
-    flat = array.ravel(order="K")
-    sums: list[float] = []
-
-    def add_up(start: int) -> None:
-        part = flat[start : start + _SCAN_BLOCK]
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums.append(float(np.einsum("i->", part)))
-
-    # One pass with no temporary clears the usual case.
-    in_threads(add_up, range(0, len(flat), _SCAN_BLOCK))
-    if all(map(math.isfinite, sums)):
-        return True
-    if np.isinf(flat).any():
-        position = tuple(np.argwhere(np.isinf(array))[0].tolist())
-        raise InvalidInput(f"{name} is infinite at {position}. Use NaN for a missing value.")
-    return not np.isnan(flat).any()
-
-
-def check_shape(array: Array, name: str, **axes: int | None) -> None:
-    """Refuse anything but the named axes. An axis given as None may have any length but 0."""
-    fits = array.ndim == len(axes) and all(
-        given == wanted if wanted else given > 0
-        for given, wanted in zip(array.shape, axes.values(), strict=True)
-    )
-    if not fits:
-        sizes = ", ".join(str(size or axis) for axis, size in axes.items())
-        raise InvalidInput(
-            f"{name} must have shape ({sizes}), meaning ({', '.join(axes)}) with no empty axis; "
-            f"got {array.shape}."
-        )
-
-
-def check_count(value: object, name: str, *, least: int = 1, most: float = np.inf) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        limit = f"from {least} to {most:,}" if most < np.inf else f"of at least {least}"
-        raise InvalidInput(f"{name} must be a whole number {limit}; got {value!r}.")
-    return int(value)
-
-
-def check_between(value: object, name: str, low: float, high: float, hint: str = "") -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
-        raise InvalidInput(
-            f"{name} must be a number strictly between {low:g} and {high:g}; got {value!r}.{hint}"
-        )
-    return float(value)
+_MOST_THREADS = 4
+_FEWEST_ITEMS_FOR_THREADS = 8
+# Keys are coded through a table of their whole range, unless that is this many times their number.
+_SPARSE_KEYS = 16
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -113,17 +44,9 @@ def run_starts(values: Array, *others: Array) -> Array:
 
 
 def stable_order(keys: Array) -> Array:
-    """A stable argsort of integers, several times faster than NumPy's for wide ones."""
+    """A stable argsort of integers. NumPy sorts narrow types much faster, so they are narrowed."""
     shifted = keys - (keys.min() if len(keys) else 0)
-    key_bits, position_bits = int(shifted.max(initial=0)).bit_length(), len(keys).bit_length()
-    if key_bits <= 16 or key_bits + position_bits > 63:
-        return np.argsort(shifted.astype(np.min_scalar_type(2**key_bits - 1)), kind="stable")
-    # With its position in the low bits, a key sorts by value alone.
-    packed = shifted.astype(np.int64, copy=False) << position_bits
-    packed |= np.arange(len(keys))
-    packed.sort()
-    packed &= 2**position_bits - 1
-    return packed
+    return np.argsort(shifted.astype(np.min_scalar_type(shifted.max(initial=0))), kind="stable")
 
 
 def split_by(keys: Array) -> Iterator[tuple[int, Array]]:
@@ -136,19 +59,19 @@ def split_by(keys: Array) -> Iterator[tuple[int, Array]]:
 def compact(keys: Array) -> tuple[Array, Array]:
     """Integer keys as codes from 0, and the distinct keys, rising."""
     lowest = keys.min()
-    if (span := keys.max() - lowest + 1) > 16 * len(keys):
-        order, codes = stable_order(keys), np.empty(len(keys), dtype=np.int64)
-        starts = run_starts(keys[order])
-        codes[order] = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(keys)))
-        return codes, keys[order[starts]]
-    shifted, present = keys - lowest if lowest else keys, np.zeros(span, dtype=bool)
-    present[shifted] = True
+    span = keys.max() - lowest + 1
+    if span > _SPARSE_KEYS * len(keys):
+        distinct, codes = np.unique(keys, return_inverse=True)
+        return codes, distinct
+    codes = keys - lowest if lowest else keys
+    present = np.zeros(span, dtype=bool)
+    present[codes] = True
     distinct = np.flatnonzero(present)
     if len(distinct) < span:
-        codes = np.empty(span, dtype=np.min_scalar_type(len(distinct)))
-        codes[distinct] = np.arange(len(distinct))
-        shifted = codes[shifted].astype(np.int64)
-    return shifted, distinct + lowest
+        code_of = np.empty(span, dtype=np.min_scalar_type(len(distinct)))
+        code_of[distinct] = np.arange(len(distinct))
+        codes = code_of[codes].astype(np.int64)
+    return codes, distinct + lowest
 
 
 def find(sorted_keys: Array, keys: Array) -> Array:
@@ -172,3 +95,52 @@ def grown(array: Array, length: int, fill: ArrayLike = 0) -> Array:
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """A quotient that is NaN, with no warning, wherever the denominator is 0."""
     return np.divide(numerator, np.where(np.equal(denominator, 0), np.nan, denominator))
+
+
+def in_threads(work: Callable[[Item], None], items: Sequence[Item]) -> None:
+    """Call `work` on each item, in any order. NumPy lets several cores work at once."""
+    if len(items) < _FEWEST_ITEMS_FOR_THREADS:
+        for item in items:
+            work(item)
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        list(pool.map(work, items))
+
+
+class Table:
+    """A dataclass of arrays that share their first axis. Fields may be dicts, tables or None.
+
+    A second axis is the step. Where it has length 1, the value holds for all steps.
+    """
+
+    def take(self: T, rows: RowIndex) -> T:
+        if isinstance(rows, slice):
+            return map_arrays(lambda array: array[rows], self)
+        return map_arrays(lambda array: array.take(rows, axis=0), self)
+
+    def take_steps(self: T, steps: slice) -> T:
+        return map_arrays(
+            lambda array: array[:, steps] if array.ndim > 1 and array.shape[1] > 1 else array, self
+        )
+
+    @classmethod
+    def stack(cls: type[T], tables: Sequence[T]) -> T:
+        if len(tables) == 1:
+            return tables[0]
+        return map_arrays(lambda *arrays: np.concatenate(arrays), *tables)
+
+
+def map_arrays(operation: Callable[..., Array], first: Any, *others: Any) -> Any:
+    """Apply an operation to the arrays that stand at the same place in several tables."""
+    if isinstance(first, Table):
+        return type(first)(**map_arrays(operation, vars(first), *map(vars, others)))
+    mapped = {}
+    for key, value in first.items():
+        if value is not None:
+            peers = [other[key] for other in others] if others else ()
+            is_array = isinstance(value, np.ndarray)
+            value = operation(value, *peers) if is_array else map_arrays(operation, value, *peers)
+        mapped[key] = value
+    return mapped

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from conformalforecast.core.arrays import Array, grown, offsets_of, ranges, ratio
-from conformalforecast.core.forecasts import Forecasts, check_size
-from conformalforecast.core.records import Saved
+from conformalforecast.core.checks import check_size
+from conformalforecast.core.forecasts import Forecasts
 
 NEVER = 2**61
 """Later than any date. `-NEVER` is earlier than any."""
@@ -28,8 +28,8 @@ def later_of(*dates: Array) -> Array:
     return np.max([grown(some, count, -NEVER) for some in dates], axis=0)
 
 
-@dataclass(frozen=True)
-class History(Saved):
+@dataclass(eq=False)
+class History:
     """Each series' values on consecutive dates, laid end to end. NaN means not observed."""
 
     first: Array
@@ -38,6 +38,13 @@ class History(Saved):
     values: Array
     born: Array
     """The first date that each series ever had. It outlasts trimming."""
+    lengths: Array = field(init=False)
+    last: Array = field(init=False)
+    """The date of each series' last stored value, or `-NEVER`."""
+
+    def __post_init__(self) -> None:
+        self.lengths = np.diff(self.offsets)
+        self.last = np.where(self.lengths > 0, self.first + self.lengths - 1, -NEVER)
 
     @classmethod
     def blank(cls, first: Array, last: Array, born: Array) -> History:
@@ -46,24 +53,15 @@ class History(Saved):
         return cls(first, offsets, np.full(offsets[-1], np.nan), born)
 
     @classmethod
-    def empty(cls) -> History:
-        return cls.blank(*np.zeros((3, 0), dtype=np.int64))
-
-    @classmethod
     def scatter(cls, series: Array, dates: Array, values: Array) -> History:
         """From single observations in any order. NaN values are left out."""
         seen = ~np.isnan(values)
         if not seen.all():
             series, dates, values = series[seen], dates[seen], values[seen]
-        history = cls.spanning(series, dates)
+        first, last = date_range(series, dates, series.max(initial=-1) + 1)
+        history = cls.blank(first, last, first)
         history.values[history.positions(series, dates)] = values
         return history
-
-    @classmethod
-    def spanning(cls, series: Array, dates: Array) -> History:
-        """A blank history that just holds these dates."""
-        first, last = date_range(series, dates, series.max(initial=-1) + 1)
-        return cls.blank(first, last, first)
 
     @classmethod
     def of_errors(cls, forecasts: Forecasts) -> History:
@@ -101,15 +99,6 @@ class History(Saved):
     def __len__(self) -> int:
         return len(self.first)
 
-    @property
-    def lengths(self) -> Array:
-        return np.diff(self.offsets)
-
-    @property
-    def last(self) -> Array:
-        lengths = self.lengths
-        return np.where(lengths > 0, self.first + lengths - 1, -NEVER)
-
     def coordinates(self) -> tuple[Array, Array]:
         """The series and the date of each stored value."""
         return np.repeat(np.arange(len(self)), self.lengths), ranges(self.first, self.lengths)
@@ -127,14 +116,18 @@ class History(Saved):
 
     def padded(self, count: int) -> History:
         """With empty series added, up to `count`."""
+        if count <= len(self):
+            return self
         offsets = grown(self.offsets, count + 1, self.offsets[-1])
         first, born = grown(self.first, count, NEVER), grown(self.born, count, NEVER)
         return History(first, offsets, self.values, born)
 
     def window(self, series: Array, start: Array, length: int) -> Array:
-        """(row, length) values from each start date on."""
+        """(row, length) values from each start date on. A series with no history has NaN."""
         if not len(self.values):
             return np.full((len(series), length), np.nan)
+        if series.max(initial=0) >= len(self):
+            return self.padded(series.max() + 1).window(series, start, length)
         begin, end = self.offsets[series], self.offsets[series + 1]
         position = (begin + start - self.first[series])[:, None] + np.arange(length)
         values = self.values.take(position, mode="clip")
@@ -144,25 +137,30 @@ class History(Saved):
     def merged(self, newer: History) -> History:
         """Both histories in one. Where both have a value, the newer one's counts."""
         count = max(len(self), len(newer))
-        if not len(self.values) and (self.born == NEVER).all():
-            return newer.padded(count)
         old, new = self.padded(count), newer.padded(count)
+        if (old.born == NEVER).all():
+            return new
+        if (new.born == NEVER).all():
+            return old
         first, last = np.minimum(old.first, new.first), np.maximum(old.last, new.last)
         both = History.blank(first, last, np.minimum(old.born, new.born))
         both.values[both._runs(old.first, old.lengths)] = old.values
-        seen = ~np.isnan(new.values)
-        both.values[both._runs(new.first, new.lengths)[seen]] = new.values[seen]
+        renewed = both._runs(new.first, new.lengths)
+        both.values[renewed] = np.where(np.isnan(new.values), both.values[renewed], new.values)
         return both
 
     def since(self, start: Array) -> History:
         """Without the values before each series' start date."""
-        first = np.maximum(self.first, start)
+        first = np.maximum(self.first, start[: len(self)])
         lengths = np.maximum(self.last - first + 1, 0)
         values = self.values[self._runs(first, lengths)]
         return History(np.where(lengths > 0, first, NEVER), offsets_of(lengths), values, self.born)
 
     def _runs(self, start: Array, lengths: Array) -> Array:
-        return ranges(self.offsets[:-1] + start - self.first, lengths)
+        """Which of `values` lie in a run of stored dates, one run for each series."""
+        before = np.where(lengths > 0, start - self.first, 0)
+        parts = np.column_stack([before, lengths, self.lengths - before - lengths])
+        return np.repeat(np.tile([False, True, False], len(lengths)), parts.ravel())
 
     def mean_change(
         self, series: Array, until: Array, span: int, lag: int = 1
@@ -187,27 +185,16 @@ class History(Saved):
         return ratio(total(change), count), count
 
 
+NO_HISTORY = History.blank(*np.zeros((3, 0), dtype=np.int64))
+
+
 @dataclass(frozen=True)
-class Past(Saved):
+class Past:
     """What is known of each series apart from its forecasts."""
 
-    actuals: History
-    errors: History
-    """Errors of the newest forecast of each date. Only learned methods keep them."""
+    actuals: History = NO_HISTORY
+    errors: History = NO_HISTORY
+    """Errors of the newest forecast of each date. Only engines that read them keep them."""
 
-    @classmethod
-    def empty(cls) -> Past:
-        return cls(History.empty(), History.empty())
-
-    def merged(self, actuals: History | None, errors: History | None = None) -> Past:
-        return Past(
-            self.actuals if actuals is None else self.actuals.merged(actuals),
-            self.errors if errors is None else self.errors.merged(errors),
-        )
-
-    def padded(self, count: int) -> Past:
-        return Past(self.actuals.padded(count), self.errors.padded(count))
-
-    def since(self, start: Array) -> Past:
-        whole = self.padded(len(start))
-        return Past(whole.actuals.since(start), whole.errors.since(start))
+    def merged(self, actuals: History = NO_HISTORY, errors: History = NO_HISTORY) -> Past:
+        return Past(self.actuals.merged(actuals), self.errors.merged(errors))

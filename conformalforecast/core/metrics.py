@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conformalforecast.core.arrays import Array, as_floats, check_between, check_shape, read_floats
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import as_floats, check_between, check_shape, read_floats
 from conformalforecast.core.errors import InvalidInput
 
 

@@ -1,17 +1,22 @@
-"""Which scores a forecast is calibrated on: its series' own, its group's, or the panel's."""
+"""Which scores a forecast is calibrated on, and on what scale."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, ratio
-from conformalforecast.core.forecasts import Forecasts
+from conformalforecast.core.arrays import Array, RowIndex, ratio
+from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
 from conformalforecast.core.history import History
-from conformalforecast.core.records import Saved
-from conformalforecast.core.scorer import Scorer
+from conformalforecast.core.saved import Saved, State
+from conformalforecast.core.scores import Scorer
+
+Scope = Literal["auto", "series", "global"]
+LookUp = Callable[[int, ScaledForecasts, RowIndex], Array]
+"""From a source's number, some forecasts and their rows in the whole table, to an answer."""
 
 SCALE_SPAN = 64
 """Dates of history behind a pooling scale."""
@@ -19,12 +24,17 @@ MAX_GROUPS = 2**20
 
 # Kinds of scale, best first. Each has its own pool, since their units differ.
 LAGGED, CHANGE, FLAT, SIZE, RAW = range(5)
+# A mean of fewer changes than this is too noisy to be a scale.
 _STEADY_COUNT = 6
+# Keeps a step that has never erred from dividing by zero.
+_SMALLEST_PROFILE = 0.01
 
 
 @dataclass(frozen=True)
 class Tier(Saved):
-    """One way to gather scores into cells. A forecast uses the first tier that has enough."""
+    """One way to gather scores into cells: by series, by group or all together, on some scale."""
+
+    TAG = "tier"
 
     per_series: bool
     per_group: bool
@@ -38,99 +48,190 @@ class Tier(Saved):
         assert group is not None
         return owner.reshape(-1, *[1] * (group.ndim - 1)) * MAX_GROUPS + group
 
-    def divisor(self, forecasts: Forecasts) -> Array | None:
-        """What scores are divided by on entering this tier, shaped to broadcast against them."""
+    def step_keys(self, forecasts: Forecasts, steps: int) -> Array:
+        """The (row, step) cell of each score, the step included."""
+        group = None if forecasts.group is None else forecasts.group[:, :steps]
+        keys = self.keys(forecasts.series, group)
+        return (keys if self.per_group else keys[:, None]) * steps + np.arange(steps)
+
+    def divisor(self, forecasts: ScaledForecasts) -> Array | None:
+        """What scores are divided by on entering this tier. NaN marks rows that cannot enter."""
         if self.scale is None:
             return None
         assert forecasts.scales is not None
         return forecasts.scales[:, :, self.scale, None, None]
 
+    def scores(self, scorer: Scorer, backtest: ScaledForecasts) -> Array:
+        """The backtest's scores on this tier's scale."""
+        scores, divisor = scorer.scores(backtest, backtest.actual), self.divisor(backtest)
+        return scores if divisor is None else np.divide(scores, divisor, out=scores)
 
-def plan_tiers(pooling: str, *, grouped: bool, unit_free: bool, lag: int = 1) -> list[Tier]:
-    groupings = [True, False] if grouped else [False]
-    if pooling == "series":
-        return [Tier(True, per_group) for per_group in groupings]
-    own = [Tier(True, grouped)] if pooling == "auto" else []
-    if unit_free:
-        return own + [Tier(False, per_group) for per_group in groupings]
-    pools = [
-        Tier(False, per_group, scale)
-        for scale in range(LAGGED if lag > 1 else CHANGE, RAW + 1)
-        for per_group in groupings
-        if not (per_group and scale == FLAT)
-    ]
-    return own + pools
+    def _saved_state(self) -> State:
+        return {"per_series": self.per_series, "per_group": self.per_group, "scale": self.scale}
+
+    @classmethod
+    def _from_saved_state(cls, state: State, context: Any) -> Tier:
+        return cls(state["per_series"], state["per_group"], state["scale"])
 
 
-def scale_lag(season_length: int | None, horizon: int) -> int:
-    """The lag of the best scale. Changes over one date miss both a season and a trend."""
-    return season_length if season_length and season_length > 1 else max(1, horizon // 2)
+@dataclass
+class Pooling:
+    """The tiers that a forecast tries in turn, and how it is put on their scales."""
+
+    scope: Scope
+    grouped: bool
+    unit_free: bool
+    lag: int = 1
+    """The dates between the values whose changes are the best scale."""
+    profile: Array | None = None
+    """For joint bands: mean |score| by step, in one row for each series or one for all."""
+    sized_by: Literal["point", "lowest quantile"] = "point"
+    """What gives the size of a forecast. A pool must be read on the scale that filled it."""
+    tiers: list[Tier] = field(init=False)
+    needs_scales: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        groupings = [True, False] if self.grouped else [False]
+        self.needs_scales = self.scope != "series" and not self.unit_free
+        if self.scope == "series":
+            self.tiers = [Tier(True, per_group) for per_group in groupings]
+            return
+        scales = range(LAGGED if self.lag > 1 else CHANGE, RAW + 1) if self.needs_scales else [None]
+        self.tiers = [Tier(True, self.grouped)] if self.scope == "auto" else []
+        for scale in scales:
+            self.tiers += [Tier(False, g, scale) for g in groupings if not (g and scale == FLAT)]
+
+    def scaled(
+        self, forecasts: ScaledForecasts, history: History, *, calibrating: bool = False
+    ) -> ScaledForecasts:
+        """With the profile and each kind of scale. Nothing after a row's origin is read."""
+        if self.profile is not None:
+            forecasts = _stretched(forecasts, self.profile.take(forecasts.series, 0, mode="clip"))
+        if not self.needs_scales:
+            return forecasts
+        series, origin = forecasts.series, forecasts.origin
+        history = history.padded(int(series.max()) + 1)
+
+        change, count = history.mean_change(series, origin, SCALE_SPAN)
+        if calibrating:
+            # A scale from one or two changes is so noisy that it would widen the pool for everyone.
+            change[count < min(_STEADY_COUNT, np.median(count))] = np.nan
+
+        lagged = np.full(len(forecasts), np.nan)
+        if self.lag > 1:
+            lagged, count = history.mean_change(series, origin, SCALE_SPAN, self.lag)
+            # A cycle that repeats exactly leaves only rounding noise.
+            lagged[(count < _STEADY_COUNT) | ~(lagged > 1e-9 * change)] = np.nan
+
+        constant = np.full((len(forecasts), 1), np.nan)
+        if len(flat := np.flatnonzero(change == 0)):
+            until = np.minimum(origin[flat], history.last[series[flat]])
+            recent = history.window(series[flat], until - SCALE_SPAN, SCALE_SPAN + 1)
+            constant[flat, 0] = np.fmax.reduce(recent, axis=1)
+
+        sized = forecasts.point
+        if self.sized_by == "lowest quantile" and forecasts.quantiles is not None:
+            sized = forecasts.quantiles[..., 0]
+        magnitude = np.abs(sized)
+        size = np.einsum("ij->i", magnitude) / forecasts.horizon
+        if len(gaps := np.flatnonzero(np.isnan(size))):
+            size[gaps] = ratio(np.nansum(magnitude[gaps], 1), np.isfinite(magnitude[gaps]).sum(1))
+
+        scales = np.column_stack([lagged, change, change == 0, size, np.ones(len(size))])
+        scales[scales == 0] = np.nan
+        return replace(forecasts, scales=scales[:, None], constant=constant)
 
 
-def with_scales(
-    forecasts: Forecasts, history: History, lag: int, *, calibrating: bool
-) -> Forecasts:
-    """Attach each kind of scale, as known at the origin. NaN marks a kind that does not apply."""
-    change, count = history.mean_change(forecasts.series, forecasts.origin, SCALE_SPAN)
-    if calibrating:
-        # A scale from one or two changes is so noisy that it would widen the pool for everyone.
-        change[count < min(_STEADY_COUNT, np.median(count))] = np.nan
-    flat = np.flatnonzero(change == 0)
-    constant = np.full((len(forecasts), 1), np.nan)
-    if len(flat):
-        until = np.minimum(forecasts.origin[flat], history.last[forecasts.series[flat]])
-        recent = history.window(forecasts.series[flat], until - SCALE_SPAN, SCALE_SPAN + 1)
-        constant[flat, 0] = np.fmax.reduce(recent, axis=1)
+def step_profile(
+    scorer: Scorer, backtest: ScaledForecasts, *, per_series: bool
+) -> tuple[Array, ScaledForecasts]:
+    """How errors grow over the steps. A joint band is that profile, stretched to cover whole paths.
 
-    magnitude = np.abs(forecasts.point)
-    size = np.einsum("ij->i", magnitude) / forecasts.horizon
-    if len(gaps := np.flatnonzero(np.isnan(size))):
-        size[gaps] = ratio(np.nansum(magnitude[gaps], 1), np.isfinite(magnitude[gaps]).sum(1))
-    lagged = np.full(len(forecasts), np.nan)
-    if lag > 1:
-        lagged, count = history.mean_change(forecasts.series, forecasts.origin, SCALE_SPAN, lag)
-        # A cycle that repeats exactly leaves only rounding noise.
-        lagged[(count < _STEADY_COUNT) | ~(lagged > 1e-9 * change)] = np.nan
-    scales = np.column_stack([lagged, change, change == 0, size, np.ones(len(size))])
-    scales[scales == 0] = np.nan
-    return replace(forecasts, scales=scales[:, None], constant=constant)
+    Each path of the backtest comes back measured by the profile of the other paths.
+    """
+    stepwise = replace(scorer, joint=False, tails="both")
+    size = np.abs(stepwise.scores(backtest, backtest.actual)[:, :, 0, 0])
+    seen, series = ~np.isnan(size), backtest.series
+    size = np.where(seen, size, 0)
+    typical = ratio(np.bincount(series, size.sum(axis=1)), np.bincount(series, seen.sum(axis=1)))
+    relative = np.nan_to_num(size / np.where(typical > 0, typical, 1)[series, None])
+
+    owner = series if per_series else np.zeros_like(series)
+    sums, counts = np.zeros((2, owner.max() + 1, backtest.horizon))
+    np.add.at(sums, owner, relative)
+    np.add.at(counts, owner, seen)
+    left_out = ratio(sums[owner] - relative, counts[owner] - seen)
+    return ratio(sums, counts), _stretched(backtest, left_out)
 
 
-def fall_through(
+def _stretched(forecasts: ScaledForecasts, profile: Array) -> ScaledForecasts:
+    unit = np.fmax(profile, _SMALLEST_PROFILE)[..., None, None]
+    return replace(forecasts, unit=unit if forecasts.unit is None else unit * forecasts.unit)
+
+
+def first_served(
+    forecasts: ScaledForecasts, sources: int, applies: Callable[[int], Array | bool], answer: LookUp
+) -> Array:
+    """(row, step, ...) values, each from the first source whose answer is not NaN.
+
+    A source is only asked about the rows that it applies to, and that still lack a value.
+    """
+    values = waiting = is_forecast = None
+    for number in range(sources):
+        is_asked = applies(number) if waiting is None else waiting & applies(number)
+        if values is None and np.all(is_asked):
+            values = answer(number, forecasts, slice(None))
+        elif len(rows := np.flatnonzero(is_asked)):
+            found = answer(number, forecasts.take(rows), rows)
+            if values is None:
+                values = np.full((len(forecasts), *found.shape[1:]), np.nan, found.dtype)
+            values[rows] = np.where(np.isnan(values[rows]), found, values[rows])
+        else:
+            continue
+        if not (unknown := np.isnan(values)).any():
+            break
+        is_forecast = forecasts.is_forecast if is_forecast is None else is_forecast
+        waiting = (unknown.reshape(*values.shape[:2], -1).any(axis=2) & is_forecast).any(axis=1)
+    assert values is not None
+    return values
+
+
+def pooled_thresholds(
     tiers: Sequence[Tier],
     scorer: Scorer,
-    forecasts: Forecasts,
-    look_up: Callable[[int, Forecasts, Array | slice], Array],
+    forecasts: ScaledForecasts,
+    look_up: LookUp,
+    widest: LookUp | None = None,
 ) -> Array:
-    """Thresholds from the first tier that serves each cell, or NaN where none does.
+    """Thresholds from the first tier that has enough scores for each, or NaN where none has.
 
-    `look_up(tier number, forecasts, rows)` answers for some of the rows, in the tier's unit and
-    with NaN where it has too few scores. Axes after (row, step, level, tail) pass through.
+    Args:
+        look_up: A tier's (row, step, level, tail, ...) thresholds on its own scale, NaN where it
+            has too few scores.
+        widest: The (row, step, 1, tail) threshold at the lowest miss rate that a tier can serve.
+            If given, a later tier never answers with less, so a higher level is never narrower.
     """
-    thresholds = unserved = None
-    for number, tier in enumerate(tiers):
-        rows: Array | slice = slice(None)
-        if unserved is not None:
-            divisor = tier.divisor(forecasts)
-            rows = unserved if divisor is None else unserved[~np.isnan(divisor.ravel()[unserved])]
-            if not len(rows):
-                continue
-        part = forecasts if unserved is None else forecasts.take(rows)
-        found = look_up(number, part, rows)
+    floor = None
+
+    def applies(number: int) -> Array | bool:
+        divisor = tiers[number].divisor(forecasts)
+        return True if divisor is None else ~np.isnan(divisor.ravel())
+
+    def answer(number: int, part: ScaledForecasts, rows: RowIndex) -> Array:
+        nonlocal floor
+        found, divisor = look_up(number, part, rows), tiers[number].divisor(part)
         further_axes = (..., *[None] * (found.ndim - 4))
-        if (divisor := tier.divisor(part)) is not None:
+        if divisor is not None:
             found = found * divisor[further_axes]
-        if tier.scale == FLAT:
+        if widest is not None and (is_thin := np.isnan(found)).any():
+            reach = widest(number, part, rows) * (1 if divisor is None else divisor)
+            floor = np.full((len(forecasts), *found.shape[1:]), -np.inf) if floor is None else floor
+            floor[rows] = np.where(is_thin, np.fmax(floor[rows], reach), floor[rows])
+        if tiers[number].scale == FLAT:
             # A history that never moved has no scale. Its band reaches the constant at least.
             assert part.constant is not None
-            steps = scorer.step_counts(part.horizon)
-            found = np.fmax(found, scorer.scores(part, part.constant * steps)[further_axes])
-        if thresholds is None:
-            thresholds = found
-        else:
-            thresholds[rows] = np.where(np.isnan(thresholds[rows]), found, thresholds[rows])
-        if not (unknown := np.isnan(thresholds)).any():
-            break
-        unserved = np.flatnonzero(unknown.reshape(len(unknown), -1).any(axis=1))
-    assert thresholds is not None
-    return thresholds
+            constant = part.constant * scorer.step_counts(part.horizon)
+            found = np.fmax(found, scorer.scores(part, constant)[further_axes])
+        return found if floor is None else np.maximum(found, floor[rows])
+
+    return first_served(forecasts, len(tiers), applies, answer)

@@ -21,21 +21,18 @@ def scores_needed(alpha: float) -> int:
     return max(1, math.ceil(1 / (alpha + ROUNDING)) - 1)
 
 
-def pick_sorted(ordered: Array, alpha: ArrayLike) -> Array:
-    """Thresholds from scores sorted along the last axis, NaN last. NaN where there are too few.
+def conformal_quantile(ordered: Array, alpha: ArrayLike) -> Array:
+    """The score at the conformal rank, among scores sorted along the last axis with NaN last.
 
-    `alpha` broadcasts against the other axes.
+    `alpha` broadcasts against the other axes. The result is NaN where the scores are too few, and
+    minus infinity, which stands for the empty set, where alpha is 1.
     """
     size = ordered.shape[-1]
-    gaps = np.isnan(ordered[..., -1]).any()
-    count = size - np.isnan(ordered).sum(axis=-1) if gaps else size
+    has_gaps = np.isnan(ordered[..., -1]).any()
+    count = size - np.isnan(ordered).sum(axis=-1) if has_gaps else size
     rank = conformal_rank(count, alpha)
     starts = np.arange(0, ordered.size, size).reshape(ordered.shape[:-1])
-    picked = ordered.reshape(-1)[starts + np.minimum(rank, size) - 1]
-    return np.where(rank > count, np.nan, picked).astype(ordered.dtype, copy=False)
-
-
-def conformal_quantile(scores: Array, alpha: float) -> Array:
-    """The threshold along the last axis, leaving NaN out. Infinite where there are too few."""
-    threshold = pick_sorted(np.sort(scores, axis=-1), alpha)
-    return np.where(np.isnan(threshold), np.inf, threshold)
+    threshold = ordered.reshape(-1)[starts + np.minimum(rank, size) - 1]
+    np.copyto(threshold, np.nan, where=rank > count)
+    np.copyto(threshold, -np.inf, where=rank < 1)
+    return threshold

@@ -1,21 +1,44 @@
-"""Nonconformity scores: the band that an actual is measured against, and in what unit."""
+"""Scores: from a forecast and an actual to a number, and from a threshold back to bounds."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, check_between
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.core.forecasts import Forecasts
-from conformalforecast.core.records import Saved
+from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
+from conformalforecast.core.metrics import misses
+from conformalforecast.core.ranks import scores_needed
+from conformalforecast.core.saved import Saved, State
+
+Tails = Literal["both", "each", "lower", "upper"]
+
+# A unit is at least this share of the largest one in the same forecast, so that it is never 0.
+_SMALLEST_UNIT = 0.001
 
 
 @dataclass(frozen=True, kw_only=True)
 class Score(Saved):
-    """A score is the distance by which an actual lies outside a band, divided by a unit."""
+    """The distance by which an actual lies outside a band, divided by a unit.
+
+    The score is max(lower - y, y - upper) / unit, and a threshold Q gives the interval
+    [lower - Q unit, upper + Q unit]. Subclass it, and override `band`, `unit` or both.
+
+    Examples:
+        >>> from conformalforecast import SplitConformal
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Relative(Score):
+        ...     def unit(self, forecasts):
+        ...         return np.abs(forecasts.point)[..., None, None]
+        >>> point = np.full((1, 9, 1), 100.0)
+        >>> fitted = SplitConformal(score=Relative()).fit(point, 1.25 * point)
+        >>> fitted.interval([[[8.0]]]).ravel().tolist()
+        [6.0, 10.0]
+    """
 
     CONSUMES_QUANTILES: ClassVar[bool] = False
 
@@ -31,16 +54,45 @@ class Score(Saved):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The further inputs that `unit` reads."""
+        """The further columns that `band` and `unit` read from `forecasts.columns`."""
         return ()
 
     def band(self, forecasts: Forecasts) -> tuple[Array, Array]:
-        """Lower and upper edges, (row, step, band): one band for all levels, or one for each."""
+        """The band that an actual is measured against. By default, the point forecast.
+
+        Args:
+            forecasts: The table of forecasts.
+
+        Returns:
+            Lower and upper edges, (row, step, band): one band for all levels, or one for each.
+
+        Examples:
+            >>> forecasts = Forecasts(np.array([0]), np.array([0]), np.array([[5.0]]))
+            >>> [edge.item() for edge in Score().band(forecasts)]
+            [5.0, 5.0]
+        """
         point = forecasts.point[..., None]
         return point, point
 
     def unit(self, forecasts: Forecasts) -> Array | None:
-        """Positive divisors, (row, step, band, side). The last two axes may have length 1."""
+        """What the distance from the band is divided by.
+
+        Args:
+            forecasts: The table of forecasts.
+
+        Returns:
+            Positive (row, step, band, side) divisors, or None for 1. The last two axes may have
+            length 1.
+
+        Raises:
+            InvalidInput: A column that gives the unit has negative values.
+
+        Examples:
+            >>> columns = {"sigma": np.array([[2.0]])}
+            >>> forecasts = Forecasts(np.array([0]), np.array([0]), np.ones((1, 1)), columns=columns)
+            >>> AbsoluteResidual(scale="sigma").unit(forecasts).item()
+            2.0
+        """
         return None
 
 
@@ -72,7 +124,16 @@ class AbsoluteResidual(_Residual):
     Args:
         scale: A column that divides the score, so that the interval is f ± Q * scale.
             `"spread"` is the standard deviation across an ensemble's members.
+
+    Examples:
+        >>> from conformalforecast import SplitConformal
+        >>> method = SplitConformal(score=AbsoluteResidual(scale="sigma"))
+        >>> fitted = method.fit(np.zeros((1, 9, 1)), np.full((1, 9, 1), 6.0), sigma=[2])
+        >>> fitted.interval([[[100.0]]], sigma=[5]).ravel().tolist()
+        [85.0, 115.0]
     """
+
+    TAG = "absolute"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +142,16 @@ class SignedResidual(_Residual):
 
     Args:
         scale: As for `AbsoluteResidual`.
+
+    Examples:
+        >>> from conformalforecast import SplitConformal
+        >>> truths = np.arange(1.0, 20.0).reshape(1, 19, 1)
+        >>> fitted = SplitConformal(score=SignedResidual()).fit(np.zeros_like(truths), truths)
+        >>> fitted.interval([[[100.0]]]).ravel().tolist()
+        [101.0, 119.0]
     """
+
+    TAG = "signed"
 
     @property
     def separates_tails(self) -> bool:
@@ -97,8 +167,19 @@ class QuantileScore(Score):
         scaled: Divide by the band's width d, for [q_lo - Q d, q_hi + Q d].
         side_weights: Multiply the (lower, upper) violations, for [q_lo - Q / w_lo,
             q_hi + Q / w_hi]. The side with the smaller weight takes more of the correction.
+
+    Raises:
+        InvalidInput: `side_weights` is not two positive numbers, or comes with `per_tail`.
+
+    Examples:
+        >>> from conformalforecast import ConformalizedQuantileRegression
+        >>> method = ConformalizedQuantileRegression(score=QuantileScore(scaled=True))
+        >>> fitted = method.fit(np.tile([0.0, 2.0], (1, 9, 1, 1)), np.full((1, 9, 1), 3.0))
+        >>> fitted.interval([[[[10.0, 30.0]]]]).ravel().tolist()
+        [0.0, 40.0]
     """
 
+    TAG = "quantile"
     CONSUMES_QUANTILES: ClassVar[bool] = True
 
     per_tail: bool = False
@@ -129,7 +210,9 @@ class QuantileScore(Score):
         levels = quantiles.shape[-1] // 2
         # Pairs are uncrossed one by one, so a level's band ignores which other levels were asked.
         low, high = quantiles[..., levels - 1 :: -1], quantiles[..., levels:]
-        return np.minimum(low, high), np.maximum(low, high)
+        if (low > high).any():
+            return np.minimum(low, high), np.maximum(low, high)
+        return low, high
 
     def unit(self, forecasts: Forecasts) -> Array | None:
         unit = None
@@ -146,5 +229,139 @@ def _floored(size: Array, point: Array) -> Array:
     """(row, step, band) sizes as a unit. A floor from the same forecast keeps it positive."""
     largest = np.fmax.reduce(size, axis=1, keepdims=True)
     fallback = np.fmax.reduce(np.abs(point), axis=1)[:, None, None]
-    floor = 0.001 * np.where(largest > 0, largest, np.where(fallback > 0, fallback, 1))
+    floor = _SMALLEST_UNIT * np.where(largest > 0, largest, np.where(fallback > 0, fallback, 1))
     return np.maximum(size, floor)[..., None]
+
+
+@dataclass(frozen=True)
+class Scorer(Saved):
+    """A score, applied to what an interval bounds: single steps, running totals or whole paths.
+
+    Scores are (row, step, band, tail) and thresholds (row, step, level, tail). There are two
+    tails only where each has its own threshold. A joint band has one step: the whole path.
+    """
+
+    TAG = "scorer"
+
+    score: Score
+    alphas: Array
+    """(level, tail) miss rates, by rising level."""
+    tails: Tails
+    joint: bool = False
+    cumulative: bool = False
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    share_below: float = 0.5
+    """The share of the misses that is meant to fall below the interval."""
+
+    @property
+    def needed(self) -> int:
+        """The fewest scores that serve every level."""
+        return scores_needed(self.alphas.min())
+
+    def rates(self, alphas: Array) -> Array:
+        """The (level, tail) miss rates of intervals that miss `alphas` in all."""
+        shares = [self.share_below, 1 - self.share_below] if self.tails == "each" else [1.0]
+        return np.outer(alphas, shares)
+
+    def delays(self, horizon: int) -> Array:
+        """How long after the origin each score becomes known."""
+        return np.arange(horizon if self.joint else 1, horizon + 1)
+
+    def step_counts(self, horizon: int) -> Array:
+        """How many dates each step's value adds up."""
+        return np.arange(1, horizon + 1) if self.cumulative else np.ones(1)
+
+    def targets(self, forecasts: Forecasts) -> ScaledForecasts:
+        """Forecasts of what is bounded, with the score's unit. A missing step voids later totals."""
+        if self.cumulative:
+            given = {name: getattr(forecasts, name) for name in ("point", "actual", "quantiles")}
+            totals = {name: v.cumsum(axis=1) for name, v in given.items() if v is not None}
+            forecasts = replace(forecasts, **totals)
+        return ScaledForecasts(**vars(forecasts), unit=self.score.unit(forecasts))
+
+    def scores(self, forecasts: ScaledForecasts, actual: Array | None) -> Array:
+        """How far each (row, step) actual lies outside its band, in the score's unit."""
+        assert actual is not None
+        y, unit = actual[..., None], forecasts.unit
+        lower, upper = self.score.band(forecasts)
+        if lower is upper and unit is None and self.tails == "both":
+            distance = y - lower
+            return self.worst_of_path(np.abs(distance, out=distance)[..., None])
+        below, above = lower - y, y - upper
+        if unit is not None:
+            below, above = below / unit[..., 0], above / unit[..., -1]
+        return self._by_tail(below, above)
+
+    def outside(self, bounds: Array, actual: Array) -> Array:
+        """Whether the actuals miss the bounds, shaped like thresholds."""
+        return self._by_tail(*misses(actual[..., None], bounds[..., 0], bounds[..., 1]))
+
+    def _by_tail(self, below: Array, above: Array) -> Array:
+        if self.tails == "each":
+            return self.worst_of_path(np.stack([below, above], axis=-1))
+        if self.tails == "both":
+            return self.worst_of_path(np.maximum(below, above, out=below)[..., None])
+        return self.worst_of_path((below if self.tails == "lower" else above)[..., None])
+
+    def worst_of_path(self, values: Array) -> Array:
+        """(row, step, ...) values with one for each score: a joint band takes a path's largest."""
+        return values.max(axis=1, keepdims=True) if self.joint else values
+
+    def one_per_score(self, values: Array, what: str, column: str | None) -> Array:
+        """(row, step) values that describe a score, and so must not vary within a joint path."""
+        if self.joint and (np.ptp(values, axis=1) > 0).any():
+            raise InvalidInput(f"joint=True needs one {what} for a whole path; {column!r} varies.")
+        return self.worst_of_path(values)
+
+    def edges(self, forecasts: ScaledForecasts, thresholds: Array) -> Array:
+        """The band moved out by the thresholds, (row, step, level, 2). The edges may cross."""
+        lower, upper = self.score.band(forecasts)
+        shift = thresholds if forecasts.unit is None else thresholds * forecasts.unit
+        edges = np.stack([lower - shift[..., 0], upper + shift[..., -1]], axis=-1)
+        if (is_empty := thresholds == -np.inf).any():
+            # The empty set has no bounds, so the band's middle stands for it.
+            edges = np.where(is_empty, ((lower + upper) / 2)[..., None], edges)
+        return edges
+
+    def bounds(self, forecasts: ScaledForecasts, thresholds: Array) -> Array:
+        """(row, step, level, 2) intervals: ordered, nested and within the limits."""
+        bounds = self.ordered(self.edges(forecasts, thresholds))
+        low, high = bounds[..., 0], bounds[..., 1]
+        for level in range(1, low.shape[-1]):
+            np.minimum(low[..., level], low[..., level - 1], out=low[..., level])
+            np.maximum(high[..., level], high[..., level - 1], out=high[..., level])
+        return self.clip(bounds)
+
+    def ordered(self, edges: Array) -> Array:
+        """The same array, with an unbounded side opened and crossed edges met in the middle."""
+        low, high = edges[..., 0], edges[..., 1]
+        if self.tails == "upper":
+            low[~np.isnan(low)] = -np.inf
+        if self.tails == "lower":
+            high[~np.isnan(high)] = np.inf
+        if (crossed := low > high).any():
+            low[crossed] = high[crossed] = (low[crossed] + high[crossed]) / 2
+        return edges
+
+    def clip(self, values: Array) -> Array:
+        """(row, step, ...) values within the limits. A total over h steps has h times the limits."""
+        if self.limits == (-np.inf, np.inf):
+            return values
+        steps = self.step_counts(values.shape[1]).reshape(-1, *[1] * (values.ndim - 2))
+        return values.clip(self.limits[0] * steps, self.limits[1] * steps)
+
+    def _saved_state(self) -> State:
+        return {
+            "score": self.score,
+            "miss_rates": self.alphas,
+            "tails": self.tails,
+            "joint": self.joint,
+            "cumulative": self.cumulative,
+            "limits": self.limits,
+            "share_below": self.share_below,
+        }
+
+    @classmethod
+    def _from_saved_state(cls, state: State, context: Any) -> Scorer:
+        shape = state["tails"], state["joint"], state["cumulative"], state["limits"]
+        return cls(state["score"], state["miss_rates"], *shape, state["share_below"])

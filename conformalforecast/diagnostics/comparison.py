@@ -9,14 +9,14 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from conformalforecast.adapters.base import ForecasterAdapter
-from conformalforecast.calibration.method import Method
-from conformalforecast.core.arrays import check_between
 from conformalforecast.core.capabilities import SupportsQuantiles
+from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics.evaluation import evaluate_frame, replay
-from conformalforecast.frames import names
 from conformalforecast.frames.columns import from_pandas, with_arrays
-from conformalforecast.frames.keys import Keys
+from conformalforecast.frames.reader import read_rows
+from conformalforecast.frames.schema import Names, Schema, find_model, interval_columns, rounded
+from conformalforecast.methods.base import Method
 
 OWN = "model's own"
 
@@ -54,16 +54,18 @@ def compare(
 
     named = _named(methods)
     check_between(holdout, "holdout", 0, 1)
-    key_names = names.Names(**{name.removesuffix("_col"): value for name, value in columns.items()})
+    key_names = Names.from_keywords(columns)
     if isinstance(forecaster := cv_df, ForecasterAdapter):
         cv_df = _backtest(
             forecaster, list(named.values()), n_windows or 30 + 2 * forecaster.horizon
         )
-        model, key_names, freq = forecaster.model_name, forecaster.names, forecaster.freq
-        history = forecaster.training_panel().frame.to_native()
-    rows = Keys(key_names).read(cv_df, "cv_df", list(key_names.keys), cutoffs=True, freq=freq)
+        model, key_names, freq = forecaster.model_name, forecaster._names, forecaster.freq
+        history = forecaster._training_panel().frame.to_native()
+    rows = read_rows(
+        Schema(key_names), cv_df, "cv_df", required=key_names.keys, cutoffs=True, freq=freq
+    )
     assert rows.origins is not None
-    model = names.find_model(model, rows.frame.columns, key_names)
+    model = find_model(model, rows.frame.columns, key_names)
     split = np.quantile(rows.origins, 1 - holdout, method="higher")
     if split == rows.origins.min():
         raise InvalidInput("cv_df has no cutoff before the holdout. Backtest more windows.")
@@ -86,7 +88,7 @@ def compare(
     for name, method in named.items():
         fitted = method.calibrate_frame(earlier.to_native(), model, **shared)
         tables.append(scores(name, replay(fitted, later.to_native()), method.levels, method.side))
-    if names.interval_columns(later.columns, model):
+    if interval_columns(later.columns, model):
         plain = [m for m in named.values() if m.side == "both" and not (m.cumulative or m.joint)]
         tables.append(scores(OWN, later.to_native(), [level for m in plain for level in m.levels]))
 
@@ -117,19 +119,17 @@ def _backtest(forecaster: ForecasterAdapter, methods: list[Method], n_windows: i
     """One backtest with the quantiles that any method needs, and those of the model's own row."""
     quantiles = set()
     for method in methods:
-        method.check_forecaster(forecaster)
+        method._check_forecaster(forecaster)
         quantiles.update(method.quantile_levels)
         if forecaster.supports(SupportsQuantiles):
-            own = {
-                names.rounded(0.5 + sign * level / 200)
-                for level in method.levels
-                for sign in (-1, 1)
-            }
+            own = {rounded(0.5 + sign * level / 200) for level in method.levels for sign in (-1, 1)}
             quantiles |= own & set(forecaster.available_quantiles or own)
     frame = nw.from_native(
         forecaster.backtest(n_windows, quantiles=sorted(quantiles)), eager_only=True
     )
     # A learned method must not see covariates that are only known afterwards.
-    needed = {name for m in methods for name in (m.by, *m.numeric_columns(frame.columns))}
-    hindsight = set(forecaster.training_panel().covariates) - set(forecaster.covariates) - needed
+    needed = {
+        name for m in methods for name in (m.by, *m.inputs.columns, *m.inputs.optional_columns)
+    }
+    hindsight = set(forecaster._training_panel().covariates) - set(forecaster.covariates) - needed
     return frame.drop(list(hindsight)).to_native()

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conformalforecast.calibration import reading
+from conformalforecast.calibration.arrays import read_windows
 from conformalforecast.calibration.calibrator import Calibrator
-from conformalforecast.calibration.issuing import with_intervals
+from conformalforecast.calibration.request import Request
+from conformalforecast.core.arrays import grown
 from conformalforecast.core.errors import OverlapWarning
-from conformalforecast.core.history import History
+from conformalforecast.core.history import NEVER, History
 from conformalforecast.diagnostics.intervals import Intervals
 from conformalforecast.diagnostics.report import Report
-from conformalforecast.frames.columns import require_columns
-from conformalforecast.frames.keys import Keys
-from conformalforecast.frames.names import Names
+from conformalforecast.frames.columns import with_arrays
+from conformalforecast.frames.pivot import read_backtest
+from conformalforecast.frames.reader import read_rows
+from conformalforecast.frames.schema import Names, Schema
 
 
 def evaluate(
@@ -41,27 +42,21 @@ def evaluate(
         season_length: The lag of MSIS's scale. By default it comes from the frequency.
         **columns: As for `fit`.
     """
-    layout, pipeline = fitted.layout.copy(), fitted.pipeline
-    forecasts, history = reading.read_windows(
-        layout,
-        fitted.require_forecaster(),
-        histories,
-        truths,
-        columns,
-        pipeline.past.actuals,
-        held_out=False,
+    forecaster, known = fitted._require_forecaster(), fitted._past.actuals
+    forecasts, history, schema = read_windows(
+        fitted._schema, forecaster, histories, truths, columns, known, held_out=False
     )
-    issued = pipeline.replay(forecasts, replace(pipeline.past, actuals=history))
+    issued = fitted._replay(forecasts, history)
     prepared, bounds = issued.forecasts, issued.bounds
     assert prepared.actual is not None
     series, origin = (np.repeat(key, fitted.horizon) for key in (prepared.series, prepared.origin))
     date = origin + np.tile(np.arange(1, fitted.horizon + 1), len(prepared))
     lower, upper = (list(bounds[..., end].reshape(len(date), -1).T) for end in (0, 1))
     intervals = Intervals(
-        layout.model, layout.keys, fitted.method.levels, fitted.method.side, series, origin, date,
+        schema.model, schema, fitted.method.levels, fitted.method.side, series, origin, date,
         prepared.actual.flatten(), prepared.point.ravel(), lower, upper, history,
     )  # fmt: skip
-    overlapping = pipeline.overlaps(forecasts).reshape(-1, len(histories)).any(axis=0)
+    overlapping = fitted._overlaps(forecasts).reshape(-1, len(histories)).any(axis=0)
     return _report(intervals, season_length, int(overlapping.sum()))
 
 
@@ -92,17 +87,16 @@ def evaluate_frame(
         fitted: The calibrator that made the intervals. It supplies the names, levels and side,
             and windows that overlap its calibration data are counted.
     """
-    keys = Keys(Names(id_col, time_col, target_col, cutoff_col))
+    schema = Schema(Names(id_col, time_col, target_col, cutoff_col))
     if fitted is not None:
-        keys, model, side = fitted.layout.copy().keys, fitted.layout.model, fitted.method.side
-    intervals = Intervals.read(frame, model, history, keys, freq, side)
+        schema, model, side = fitted._schema, fitted._schema.model, fitted.method.side
+    intervals = Intervals.read(frame, model, history, schema, freq, side)
     overlapping = 0
     if fitted is not None:
         intervals = intervals.at_levels(fitted.method.levels)
-        support = fitted.pipeline.support
-        last = np.append(support.last_date, np.iinfo(np.int64).min).take(
-            intervals.series, mode="clip"
-        )
+        last = grown(fitted._evidence.last_date, len(intervals.schema.ids), -NEVER)[
+            intervals.series
+        ]
         overlapping = len(np.unique(intervals.origin[intervals.origin < last]))
     return _report(intervals, season_length, overlapping)
 
@@ -112,14 +106,14 @@ def replay(fitted: Calibrator, cv_df: Any) -> Any:
 
     It equals calling `observe` and `conformalize` at each cutoff, but changes nothing.
     """
-    layout = fitted.layout.copy()
-    rows = fitted.read_forecasts(layout, cv_df, "cv_df")
-    require_columns(rows.frame, "cv_df", layout.keys.names.keys)
-    forecasts, pivot = reading.read_backtest(layout, rows, None, fitted.horizon)
-    past = fitted.pipeline.past
-    past = replace(past, actuals=History.from_actuals(forecasts).merged(past.actuals))
-    issued = fitted.pipeline.replay(forecasts, past)
-    return with_intervals(rows.frame, pivot, fitted.added_columns(), issued).to_native()
+    schema = fitted._dated_schema()
+    rows = read_rows(schema, cv_df, "cv_df", required=schema.names.keys, cutoffs=True)
+    forecasts, pivot, _ = read_backtest(rows.schema, rows, horizon=fitted.horizon)
+    issued = fitted._replay(forecasts, History.from_actuals(forecasts).merged(fitted._past.actuals))
+    tables = Request.read(fitted.method).tables(schema.model, issued.forecasts.point, issued.bounds)
+    return with_arrays(
+        rows.frame, {name: pivot.gather(t) for name, t in tables.items()}
+    ).to_native()
 
 
 def plot_fan(
@@ -140,9 +134,9 @@ def plot_fan(
     """
     from conformalforecast.diagnostics import plots
 
-    names = Names(**{name.removesuffix("_col"): value for name, value in columns.items()})
-    intervals = Intervals.read(frame, model, history, Keys(names), None, None)
-    first = intervals.keys.ids.values[intervals.series.min()]
+    schema = Schema(Names.from_keywords(columns))
+    intervals = Intervals.read(frame, model, history, schema, None, None)
+    first = intervals.schema.ids[intervals.series.min()]
     return plots.fan(intervals, first if series is None else series, ax)
 
 

@@ -44,7 +44,7 @@ def group_by(intervals: Intervals, by: str | Sequence[str] | None, bins: int) ->
 
 def _key(intervals: Intervals, name: str, bins: int) -> tuple[str, Array, Any]:
     """A column name, an integer for each entry, and a function from entries to their labels."""
-    names, ids = intervals.keys.names, intervals.keys.ids.values
+    names, ids = intervals.schema.names, intervals.schema.ids
     if name in ("series", names.id):
         return names.id, intervals.series, lambda entries: ids[intervals.series[entries]]
     if name == "step":

@@ -12,10 +12,10 @@ from conformalforecast.core import metrics
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import NEVER, History, date_range
-from conformalforecast.frames import names
-from conformalforecast.frames.columns import numbers, read_frame
-from conformalforecast.frames.keys import Keys, Rows
+from conformalforecast.frames.columns import numbers
 from conformalforecast.frames.pivot import Pivot
+from conformalforecast.frames.reader import Rows, read_history, read_rows
+from conformalforecast.frames.schema import Schema, find_model, interval_columns, total_column
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Intervals:
     """One entry for each series, origin and step. `lower` and `upper` have an array a level."""
 
     model: str
-    keys: Keys
+    schema: Schema
     levels: list[float]
     side: str
     series: Array
@@ -40,28 +40,37 @@ class Intervals:
 
     @classmethod
     def read(
-        cls, frame: Any, model: str | None, history: Any, keys: Keys, freq: Any, side: str | None
+        cls,
+        frame: Any,
+        model: str | None,
+        history: Any,
+        schema: Schema,
+        freq: Any,
+        side: str | None,
     ) -> Intervals:
-        present = read_frame(frame, "frame", [], keys.names.time).columns
-        model = names.find_model(model, present, keys.names)
-        pairs = names.interval_columns(present, model)
+        if side not in (None, "both", "lower", "upper"):
+            raise InvalidInput(f"side must be 'both', 'lower' or 'upper'; got {side!r}.")
+        history_rows, past = None, None
+        if history is not None:
+            # The history comes first because it shows the frequency best.
+            history_rows, past = read_history(schema, history, freq=freq)
+            schema = history_rows.schema
+        rows = read_rows(schema, frame, "frame", cutoffs=True, freq=freq)
+        schema, present = rows.schema, rows.frame.columns
+        model = find_model(model, present, schema.names)
+        pairs = interval_columns(present, model)
         if not pairs:
             raise InvalidInput(
                 f"frame has no interval columns such as '{model}-lo-90' and '{model}-hi-90'."
             )
-        if side not in (None, "both", "lower", "upper"):
-            raise InvalidInput(f"side must be 'both', 'lower' or 'upper'; got {side!r}.")
-        # The history comes first because it shows the frequency best.
-        history_rows, past = (
-            (None, None) if history is None else keys.read_history(history, "history", freq)
-        )
-        rows = keys.read(frame, "frame", [], cutoffs=True, freq=freq)
         origin = rows.origins
         if origin is None:
-            origin = date_range(rows.series, rows.dates, len(keys.ids))[0][rows.series] - 1
-        has_actuals, is_total = keys.names.target in present, names.total_column(model) in present
+            origin = date_range(rows.series, rows.dates, len(schema.ids))[0][rows.series] - 1
+        has_actuals, is_total = schema.names.target in present, total_column(model) in present
         actual = (
-            rows.finite(keys.names.target).copy() if has_actuals else np.full(len(rows), np.nan)
+            rows.finite(schema.names.target).copy()
+            if has_actuals
+            else np.full(len(rows.series), np.nan)
         )
         if is_total or rows.origins is not None:
             pivot = Pivot.of(rows, origin)
@@ -70,13 +79,13 @@ class Intervals:
         lower, upper = (
             [numbers(rows.frame[pair[end]]).copy() for pair in pairs.values()] for end in (0, 1)
         )
-        centres = [c for c in (names.total_column(model), model, f"{model}-median") if c in present]
+        centres = [c for c in (total_column(model), model, f"{model}-median") if c in present]
         with np.errstate(invalid="ignore"):
             point = numbers(rows.frame[centres[0]]).copy() if centres else (lower[0] + upper[0]) / 2
         side = side or _open_side(lower[0], upper[0])
         return cls(
-            model, keys, list(pairs), side, rows.series, origin, rows.dates, actual, point, lower,
-            upper, past and past.padded(len(keys.ids)), rows, history_rows,
+            model, schema, list(pairs), side, rows.series, origin, rows.dates, actual, point, lower,
+            upper, past and past.padded(len(schema.ids)), rows, history_rows,
         )  # fmt: skip
 
     def __len__(self) -> int:

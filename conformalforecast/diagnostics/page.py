@@ -23,7 +23,7 @@ def render(report: Any, by: Sequence[str]) -> str:
         ("By size of forecast", report.table("forecast")),
     ]
     sections += [
-        (f"Lowest coverage by {name}", report.worst_table(name, _ROWS)) for name in ("series", *by)
+        (f"Lowest coverage by {name}", report._worst_table(name, _ROWS)) for name in ("series", *by)
     ]
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     return environment.get_template("page.html").render(

@@ -9,7 +9,8 @@ import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from conformalforecast.core.arrays import Array, check_count
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import check_count
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.metrics import misses
 from conformalforecast.diagnostics.intervals import Intervals
@@ -32,7 +33,7 @@ def overview(report: Any, figure: Any) -> Any:
 
 
 def fan(intervals: Intervals, series: Any, ax: Any) -> Any:
-    code = np.flatnonzero(intervals.keys.ids.values == series)
+    code = np.flatnonzero(intervals.schema.ids == series)
     entries = np.flatnonzero(np.isin(intervals.series, code))
     if not len(entries):
         raise InvalidInput(f"There are no intervals for series {series!r}.")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.core.arrays import check_count
+from conformalforecast.core.checks import check_count
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics import tables
 from conformalforecast.diagnostics.intervals import Intervals
@@ -36,13 +36,13 @@ class Report:
     ) -> None:
         scored = len(intervals.series[intervals.scored])
         if not scored:
-            target = intervals.keys.names.target
+            target = intervals.schema.names.target
             raise InvalidInput(
                 f"Nothing to score: no row has both an actual {target!r} and an interval."
             )
         if season_length is None:
-            season_length = intervals.keys.grid.season_length() if intervals.keys.grid else 1
-        self.intervals = intervals
+            season_length = intervals.schema.grid.season_length() if intervals.schema.grid else 1
+        self._intervals = intervals
         self.season_length = check_count(season_length, "season_length")
         self.n_overlapping_windows = n_overlapping_windows
         self.n_without_interval = int(np.count_nonzero(~np.isnan(intervals.actual))) - scored
@@ -51,7 +51,7 @@ class Report:
 
     @property
     def levels(self) -> list[float]:
-        return self.intervals.levels
+        return self._intervals.levels
 
     @property
     def marginal_coverage(self) -> Figure:
@@ -80,7 +80,7 @@ class Report:
     @cached_property
     def path_coverage(self) -> Figure:
         """The share of forecasts that miss at no step: what `joint=True` aims at."""
-        return self._by_level(tables.path_coverage(self.intervals))
+        return self._by_level(tables.path_coverage(self._intervals))
 
     def to_frame(self, by: str | Sequence[str] | None = None, *, bins: int = 5) -> Any:
         """All figures, with one row for each level and group.
@@ -94,7 +94,7 @@ class Report:
 
     def worst(self, by: str | Sequence[str] = "series", n: int = 10) -> Any:
         """The rows of `to_frame(by)` with the lowest coverage, `n` for each level."""
-        return self._native(self.worst_table(by, check_count(n, "n")))
+        return self._native(self._worst_table(by, check_count(n, "n")))
 
     def coverage_tests(self) -> Any:
         """P-values of Kupiec's and Christoffersen's tests for each series, step and level.
@@ -102,7 +102,7 @@ class Report:
         At step h only every h-th origin is used, so that forecasts do not overlap. Where fewer
         than three misses are expected the tests do not apply, and the p-values are NaN.
         """
-        return self._native(tables.significance_table(self.intervals))
+        return self._native(tables.significance_table(self._intervals))
 
     def plot(self, figure: Any = None) -> Any:
         """A matplotlib figure with the worst series' fan chart and the plots below."""
@@ -115,8 +115,8 @@ class Report:
         from conformalforecast.diagnostics import plots
 
         if series is None:
-            series = self.worst_table("series", 1).iloc[0, 0]
-        return plots.fan(self.intervals, series, ax)
+            series = self._worst_table("series", 1).iloc[0, 0]
+        return plots.fan(self._intervals, series, ax)
 
     def plot_calibration(self, ax: Any = None) -> Any:
         """Nominal against achieved coverage."""
@@ -175,7 +175,7 @@ class Report:
     def summary(self) -> str:
         """The headline figures and findings, as text."""
         figures = self._headline().to_string(index=False, float_format="{:.4g}".format)
-        return "\n".join([self.title, figures, *self.findings()])
+        return "\n".join([self._title, figures, *self.findings()])
 
     __repr__ = summary
 
@@ -185,26 +185,26 @@ class Report:
         figures = self._headline().to_html(index=False, float_format="{:.4g}".format)
         text = "".join(f"<p>{escape(finding)}</p>" for finding in self.findings())
         # The classes keep notebooks from typesetting dollar signs in a model's name.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.title)}</b>{figures}{text}</div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self._title)}</b>{figures}{text}</div>'
 
     @property
-    def title(self) -> str:
+    def _title(self) -> str:
         count = self.overall["n"].iloc[0]
-        return f"{self.intervals.model}: {count:,} actuals of {len(self._present):,} series"
+        return f"{self._intervals.model}: {count:,} actuals of {len(self._present):,} series"
 
     def table(self, by: str | Sequence[str] | None, bins: int = 5) -> Any:
         """Like `to_frame`, but always pandas."""
         return tables.score_table(
-            self.intervals, self._scales, by, check_count(bins, "bins", most=1000)
+            self._intervals, self._scales, by, check_count(bins, "bins", most=1000)
         )
 
-    def worst_table(self, by: str | Sequence[str], n: int) -> Any:
+    def _worst_table(self, by: str | Sequence[str], n: int) -> Any:
         ranked = self.table(by).sort_values(["level", "coverage", "coverage_high"], kind="stable")
         return ranked.groupby("level").head(n).reset_index(drop=True)
 
     @cached_property
     def _present(self) -> Any:
-        return np.flatnonzero(np.bincount(self.intervals.series[self.intervals.scored]))
+        return np.flatnonzero(np.bincount(self._intervals.series[self._intervals.scored]))
 
     def _headline(self) -> Any:
         shown = ("level", "coverage", "below", "above", "width", "winkler", "msis")
@@ -215,5 +215,5 @@ class Report:
         return by_level if len(by_level) > 1 else by_level[self.levels[0]]
 
     def _native(self, table: Any) -> Any:
-        rows = self.intervals.rows
+        rows = self._intervals.rows
         return from_pandas(table, rows.frame.implementation.value if rows else "pandas")

@@ -58,27 +58,33 @@ def numbers(column: Column) -> Array:
     return column.cast(nw.Float64).to_numpy()
 
 
-def factorize(column: Column) -> tuple[Array, Any]:
-    """A code for each row, -1 for nulls, and a pandas Index of the distinct values."""
+def factorize(column: Column, *, is_key: bool = False) -> tuple[Array, Any]:
+    """A code for each row, and a pandas Index of the distinct values.
+
+    A null gets the code -1, or is refused in a key column, which every row needs.
+    """
     # Ids and cutoffs come in long runs, and finding a run costs far less than hashing its rows.
     if len(column) > _MANY_ROWS and len(_run_starts(column.head(_SAMPLE))) < _SAMPLE // 5:
         starts = _run_starts(column)
         codes, distinct = _factorize(column[starts])
-        return np.repeat(codes, np.diff(starts, append=len(column))), distinct
-    return _factorize(column)
+        codes = np.repeat(codes, np.diff(starts, append=len(column)))
+    else:
+        codes, distinct = _factorize(column)
+    if is_key and codes.min(initial=0) < 0:
+        raise InvalidInput(
+            f"Column {column.name!r} is empty in row {codes.argmin()}, which has other values. "
+            "Fill it in or drop the row."
+        )
+    return codes, distinct
 
 
 def _run_starts(column: Column) -> Array:
     if column.implementation.is_pandas() and isinstance(column.to_native().dtype, np.dtype):
-        values = column.to_numpy()
-        return run_starts(_addresses(values) if values.dtype.kind == "O" else values)
-    changes = (column != column.shift(1)).fill_null(True).to_numpy()
-    return np.flatnonzero(changes)
-
-
-def _addresses(objects: Array) -> Array:
-    """Rows usually share their text objects, and addresses compare without a visit to the text."""
-    return np.frombuffer(objects.tobytes(), np.intp)
+        try:
+            return run_starts(column.to_numpy())
+        except TypeError:  # pd.NA refuses to be compared.
+            return np.arange(len(column))
+    return np.flatnonzero((column != column.shift(1)).fill_null(True).to_numpy())
 
 
 def _factorize(column: Column) -> tuple[Array, Any]:
@@ -86,43 +92,21 @@ def _factorize(column: Column) -> tuple[Array, Any]:
 
     native = column.to_native()
     if column.implementation.is_pandas():
-        if len(native) > _MANY_ROWS and native.dtype == np.dtype(object):
-            groups, examples = _examples(_addresses(native.to_numpy()))
-            codes, distinct = pd.factorize(native.take(examples))
-            return codes[groups], distinct
         codes, distinct = pd.factorize(native)
         return codes, pd.Index(np.asarray(distinct)) if column.dtype == nw.Categorical else distinct
     if column.implementation.is_polars() and column.dtype in (nw.String, nw.Categorical, nw.Enum):
         # A Python string for each row would cost far more than one for each hash.
-        groups, examples = _examples(native.hash().to_numpy())
-        if native.gather(examples).gather(groups).equals(native):
-            codes, distinct = pd.factorize(native.gather(examples).to_numpy())
+        groups, hashes = pd.factorize(native.hash().to_numpy())
+        rows = np.empty(len(hashes), dtype=np.int64)
+        rows[groups] = np.arange(len(groups))
+        examples = native.gather(rows)
+        if examples.gather(groups).equals(native):
+            codes, distinct = pd.factorize(examples.to_numpy())
             return codes[groups], pd.Index(distinct)
     codes, values = pd.factorize(column.to_numpy())
     distinct = pd.Index(values)
     if zone := getattr(column.dtype, "time_zone", None):
         distinct = distinct.tz_localize("UTC").tz_convert(zone)
-    return codes, distinct
-
-
-def _examples(fingerprints: Array) -> tuple[Array, Array]:
-    """A group for each row, and a row of each group."""
-    import pandas as pd
-
-    groups, distinct = pd.factorize(fingerprints)
-    examples = np.empty(len(distinct), dtype=np.int64)
-    examples[groups] = np.arange(len(groups))
-    return groups, examples
-
-
-def factorize_key(column: Column) -> tuple[Array, Any]:
-    """Like `factorize`, for a column that every row needs."""
-    codes, distinct = factorize(column)
-    if codes.min(initial=0) < 0:
-        raise InvalidInput(
-            f"Column {column.name!r} is empty in row {codes.argmin()}, which has other values. "
-            "Fill it in or drop the row."
-        )
     return codes, distinct
 
 

@@ -7,10 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, check_count
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import check_count
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.frames.grid import DAY, OFF_GRID, Grid, microseconds
-from conformalforecast.frames.times import Times, check_kind, is_dated, kind_of
+from conformalforecast.frames.time import (
+    DAY,
+    NUMBERS,
+    OFF_GRID,
+    Grid,
+    Times,
+    check_kind,
+    kind_of,
+    microseconds,
+)
 
 # The grid is inferred from this many rows. Every row is then checked against it.
 _SAMPLE = 200_000
@@ -58,7 +67,7 @@ def _choose(freq: Any, times: Any, earlier: Array, later: Array, name: str) -> G
         return _inferred(times, earlier, later, name)
     if isinstance(freq, Integral):
         return Grid("integer", check_count(freq, "freq"))
-    if not is_dated(times):
+    if kind_of(times) == NUMBERS:
         raise InvalidInput(
             f"Column {name!r} holds whole numbers, so freq must be one; got {freq!r}."
         )
@@ -130,7 +139,7 @@ def _inferred(times: Any, earlier: Array, later: Array, name: str) -> Grid:
         counts, _ = grid.count(times, name)
         return replace(grid, step=max(int(np.gcd.reduce(counts[later] - counts[earlier])), 1))
 
-    if not is_dated(times):
+    if kind_of(times) == NUMBERS:
         return spaced(Grid("integer"))
     days = _local_days(times)
     if not len(later):

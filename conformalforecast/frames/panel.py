@@ -16,15 +16,13 @@ from conformalforecast.core.history import History
 from conformalforecast.frames.columns import (
     Frame,
     factorize,
-    factorize_key,
     read_frame,
     require_columns,
     with_arrays,
 )
-from conformalforecast.frames.grid import Grid
-from conformalforecast.frames.keys import Keys
-from conformalforecast.frames.names import Names
-from conformalforecast.frames.times import time_column, time_text
+from conformalforecast.frames.reader import read_history, read_rows
+from conformalforecast.frames.schema import Names, Schema
+from conformalforecast.frames.time import Grid, time_column, time_text
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Panel:
     """Rows sorted by id and date, with no gaps. Row i of `frame` is `history.values[i]`."""
 
     frame: Frame
-    keys: Keys
+    schema: Schema
     history: History
     starts: Any
     """Each series' first time, as a pandas Index."""
@@ -41,8 +39,7 @@ class Panel:
     def read(
         cls, native: Any, name: str, names: Names, freq: Any, grid: Grid | None = None
     ) -> Panel:
-        keys = Keys(names, grid=grid)
-        rows, history = keys.read_history(native, name, freq)
+        rows, history = read_history(Schema(names, grid), native, name, freq)
         cells = history.positions(rows.series, rows.dates)
         advice = (
             "Forecasters need every value: fill it in, or drop it if it starts or ends the series."
@@ -56,19 +53,19 @@ class Panel:
             frame = frame.with_columns(
                 nw.new_series(names.target, history.values, backend=frame.implementation)
             )
-        return cls(frame, keys, history, times[history.offsets[:-1]])
+        return cls(frame, rows.schema, history, times[history.offsets[:-1]])
 
     def __len__(self) -> int:
         return len(self.history)
 
     @property
     def names(self) -> Names:
-        return self.keys.names
+        return self.schema.names
 
     @property
     def grid(self) -> Grid:
-        assert self.keys.grid is not None
-        return self.keys.grid
+        assert self.schema.grid is not None
+        return self.schema.grid
 
     @property
     def covariates(self) -> list[str]:
@@ -88,7 +85,7 @@ class Panel:
     def lengths_at(self, date: int, series: int | None = None) -> Array:
         """How many rows each series has by the time that `series`, or any, reaches a date."""
         lengths = date - self.history.first + 1
-        if np.ptp(self.keys.phases):
+        if np.ptp(self.schema.phases):
             # Weekly series, say, may fall on different days of one week.
             times = self.times(np.arange(len(self)), lengths - 1)
             lengths -= times > (times.min() if series is None else times[series])
@@ -114,17 +111,17 @@ class Panel:
             if required:
                 raise InvalidInput(f"The model needs future values of {list(required)}. Pass X_df.")
             return frame
-        rows = replace(self.keys).read(X_df, "X_df", [])
+        rows = read_rows(self.schema, X_df, "X_df")
         require_columns(rows.frame, "X_df", required)
         step = rows.dates - self.history.last.take(rows.series, mode="clip") - 1
         used = np.flatnonzero((rows.series < len(self)) & (step >= 0) & (step < horizon))
-        cells = np.arange(len(rows)) + len(series)
+        cells = np.arange(len(rows.series)) + len(series)
         cells[used] = rows.series[used] * horizon + step[used]
-        filled = rows.refuse_duplicates(cells, len(series) + len(rows))[: len(series)]
+        filled = rows.refuse_duplicates(cells, len(series) + len(rows.series))[: len(series)]
         if not filled.all():
             cell = filled.argmin()
             raise InvalidInput(
-                f"X_df has no row for series {self.keys.ids.name(series[cell])} at "
+                f"X_df has no row for series {self.schema.name_of(series[cell])} at "
                 f"{time_text(frame[self.names.time][int(cell)])}. It must cover the whole horizon."
             )
         given = in_backend_of(take_rows(rows.frame, used[np.argsort(cells[used])]), frame)
@@ -139,13 +136,13 @@ class Panel:
         added = [name for name in static.columns if name not in self.frame.columns]
         if not added:
             return self
-        codes, distinct = factorize_key(static[id_col])
-        known, ids = self.keys.ids.encode(distinct, id_col)
+        codes, distinct = factorize(static[id_col], is_key=True)
+        known, schema = self.schema.with_ids(distinct)
         series = known[codes]
         counts = np.bincount(series, minlength=len(self))[: len(self)]
         if (bad := counts != 1).any():
             raise InvalidInput(
-                f"static_df has {counts[bad][0]} rows for series {ids.name(int(bad.argmax()))}. It "
+                f"static_df has {counts[bad][0]} rows for series {schema.name_of(int(bad.argmax()))}. It "
                 f"needs exactly one, unless the series' own frame has the columns {added}."
             )
         rows = np.repeat(np.argsort(series)[: len(self)], self.history.lengths)
@@ -160,7 +157,7 @@ class Panel:
             name for name in self.frame.columns if name != self.names.cutoff
         )
         starts = self.times(np.arange(len(self)), history.first - self.history.first)
-        return Panel(frame, self.keys, history, starts)
+        return Panel(frame, self.schema, history, starts)
 
 
 def in_backend_of(frame: Frame, like: Frame) -> Frame:

@@ -1,15 +1,23 @@
-"""From the rows of a forecast frame to (origin, step) cells, and back."""
+"""From the rows of a forecast frame to a table of `Forecasts`, and back."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, compact, offsets_of, run_starts
-from conformalforecast.core.forecasts import MAX_HORIZON, check_size
-from conformalforecast.core.history import NEVER, date_range
-from conformalforecast.frames.keys import Rows
+from conformalforecast.core.arrays import Array, compact, grown, offsets_of, run_starts
+from conformalforecast.core.checks import MAX_HORIZON, check_size
+from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
+from conformalforecast.core.forecasts import BAND, COVARIATE, Forecasts, midpoint
+from conformalforecast.core.history import NEVER, History, date_range
+from conformalforecast.core.pooling import MAX_GROUPS
+from conformalforecast.frames.columns import Column, factorize, is_numeric, require_columns
+from conformalforecast.frames.reader import Rows
+from conformalforecast.frames.schema import Schema, encode, model_quantile_column, quantile_columns
+
+NO_GROUP = 0
+"""The code of a null in a column of labels. The labels themselves are coded from 1."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Pivot:
         series, origins = (
             (rows.series[starts], origins[starts]) if in_runs else (rows.series, origins)
         )
-        first, last = date_range(series, origins, len(rows.ids))
+        first, last = date_range(series, origins, len(rows.schema.ids))
         spans = np.maximum(last - first + 1, 0)
         if spans.sum(dtype=float) > NEVER:
             check_size(NEVER, "The range of cutoffs")
@@ -87,3 +95,106 @@ def implied_origins(rows: Rows, last_known: Array, horizon: int) -> Array:
         "They do not start straight after the last known actual, so add a cutoff column.",
     )
     return np.where(in_reach, last_known, first - 1)[rows.series]
+
+
+def read_backtest(
+    schema: Schema, rows: Rows, history: Rows | None = None, horizon: int | None = None
+) -> tuple[Forecasts, Pivot, Schema]:
+    """The forecasts and actuals in a frame that has cutoffs."""
+    require_columns(rows.frame, rows.name, [schema.names.cutoff])
+    assert rows.origins is not None
+    pivot = Pivot.of(rows, rows.origins, horizon)
+    forecasts, schema = read_forecasts(schema, rows, pivot, history)
+    return replace(forecasts, actual=pivot.spread(rows.finite(schema.names.target))), pivot, schema
+
+
+def read_forecasts(
+    schema: Schema, rows: Rows, pivot: Pivot, history: Rows | None
+) -> tuple[Forecasts, Schema]:
+    """The forecasts in a frame. `history` can supply a `by` column that the frame lacks."""
+    model, inputs, present = schema.model, schema.inputs, rows.frame.columns
+    quantiles = _read_quantiles(schema, rows, pivot) if inputs.quantiles else None
+    points = [name for name in (model, f"{model}-median") if name in present]
+    if points or quantiles is None:
+        point = pivot.spread(rows.finite(points[0] if points else model))
+    else:
+        point = midpoint(quantiles)
+
+    columns = {}
+    for name in inputs.columns:
+        values = rows.finite(f"{model}-{name}" if f"{model}-{name}" in present else name)
+        absent = np.isnan(values) & ~np.isnan(pivot.gather(point))
+        rows.refuse(absent, f"no {name!r}", "Every forecast needs one.")
+        columns[name] = pivot.spread(values)
+    if schema.band and set(schema.band) <= set(present):
+        columns[BAND] = np.stack([pivot.spread(rows.finite(name)) for name in schema.band], axis=-1)
+    for name in inputs.covariates or ():
+        if name in present and is_numeric(rows.frame[name]) and name not in schema.categories:
+            columns[COVARIATE + name] = pivot.spread(rows.finite(name))
+        elif name in present:
+            codes, schema = read_labels(schema, rows.frame[name])
+            columns[COVARIATE + name] = pivot.spread(codes, NO_GROUP)
+
+    group = None
+    if inputs.by is not None:
+        group, schema = _read_groups(schema, inputs.by, rows, pivot, history)
+    return Forecasts(pivot.series, pivot.origin, point, None, quantiles, group, columns), schema
+
+
+def _read_quantiles(schema: Schema, rows: Rows, pivot: Pivot) -> Array:
+    found, wanted = quantile_columns(rows.frame.columns, schema.model), schema.inputs.quantiles
+    if missing := [model_quantile_column(schema.model, q) for q in wanted if q not in found]:
+        raise UnsupportedCapability(
+            f"{rows.name} lacks the quantile columns {missing}; it has {list(found.values())}. "
+            "Forecast with those levels, or use SplitConformal or AutoConformal."
+        )
+    return np.stack([pivot.spread(rows.finite(found[q])) for q in wanted], axis=-1)
+
+
+def read_labels(schema: Schema, column: Column) -> tuple[Array, Schema]:
+    """The code of each row of a column of labels, and the schema that knows them all."""
+    codes, distinct = factorize(column)
+    known, labels = encode(schema.categories.get(column.name, np.empty(0)), distinct, column.name)
+    if column.name == schema.inputs.by and len(labels) >= MAX_GROUPS:
+        raise InvalidInput(f"by={column.name!r} has over {MAX_GROUPS:,} values. Bin it first.")
+    schema = replace(schema, categories={**schema.categories, column.name: labels})
+    return np.append(known + 1, NO_GROUP)[codes], schema
+
+
+def static_groups(schema: Schema, series: Array, horizon: int) -> Array:
+    """(row, step) groups, where each series has only ever had one."""
+    assert schema.static_groups is not None
+    groups = grown(schema.static_groups, series.max() + 1, NO_GROUP)
+    return np.repeat(groups[series, None], horizon, axis=1)
+
+
+def _read_groups(
+    schema: Schema, by: str, rows: Rows, pivot: Pivot, history: Rows | None
+) -> tuple[Array, Schema]:
+    """From the frame, else from the history, else from what each series had before."""
+    source = next((r for r in (rows, history) if r and by in r.frame.columns), None)
+    if source is None and schema.static_groups is None:
+        require_columns(rows.frame, rows.name, [by])
+    if source is not None:
+        is_first = by not in schema.categories
+        codes, schema = read_labels(schema, source.frame[by])
+        if is_first or schema.static_groups is not None:
+            schema = _with_static_groups(schema, source.series, codes, is_first)
+        if source is rows:
+            return pivot.spread(codes, NO_GROUP), schema
+        if schema.static_groups is None:
+            dated = History.scatter(source.series, source.dates, codes.astype(float))
+            table = dated.window(pivot.series, pivot.origin + 1, pivot.horizon)
+            advice = "It varies over time, so add that column to the frame."
+            rows.refuse(np.isnan(pivot.gather(table)), f"no {by!r}", advice)
+            return np.nan_to_num(table, nan=NO_GROUP).astype(np.int64), schema
+    return static_groups(schema, pivot.series, pivot.horizon), schema
+
+
+def _with_static_groups(schema: Schema, series: Array, codes: Array, is_first: bool) -> Schema:
+    before = np.empty(0, dtype=np.int64) if schema.static_groups is None else schema.static_groups
+    groups = grown(before, len(schema.ids), NO_GROUP).copy()
+    groups[series] = codes
+    # One value everywhere shows nothing: a promotion may simply not have happened yet.
+    is_static = (groups[series] == codes).all() and not (is_first and (codes == codes[0]).all())
+    return replace(schema, static_groups=groups if is_static else None)

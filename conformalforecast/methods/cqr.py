@@ -3,23 +3,32 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from conformalforecast.calibration.method import Method
-from conformalforecast.core.arrays import check_between
 from conformalforecast.core.capabilities import Capability, SupportsQuantiles
+from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.scores import QuantileScore, Score
+from conformalforecast.methods.base import Method
 
 
 @dataclass(frozen=True, kw_only=True)
 class ConformalizedQuantileRegression(Method):
     """The model's own quantile band, moved out or in until it covers.
 
-    The score is max(q_lo - y, y - q_hi) and the interval is [q_lo - Q, q_hi + Q]. A negative Q
-    narrows the band. The guarantee is split conformal's (Romano, Patterson and Candès, 2019).
+    The score is max(q_lo - y, y - q_hi), and Q is the k-th smallest of n scores, with
+    k = ceil((n + 1)(1 - alpha)). The interval is [q_lo - Q, q_hi + Q], so a negative Q narrows the
+    band. If the new score is exchangeable with the n, coverage is at least 1 - alpha (Romano,
+    Patterson and Candès, 2019).
 
-    With `symmetric=False`, `alpha_lo` and `alpha_hi` are the two quantiles asked of the model, such
-    as 0.02 and 0.92, and one threshold serves both sides. `score=QuantileScore(...)` selects a
-    threshold per tail, a correction scaled by the band's width, or unequal side weights.
+    It takes the arguments of `Options`, three of them with a meaning of its own.
+
+    Args:
+        alpha_lo: With `symmetric=False`, the lower quantile asked of the model, such as 0.02.
+        alpha_hi: The upper one, such as 0.92. One threshold still serves both sides.
+        score: A `QuantileScore`, for a threshold per tail, a correction scaled by the band's width,
+            or unequal side weights.
+
+    Raises:
+        InvalidInput: The score is of another kind, or a quantile is on the wrong side of 0.5.
 
     Examples:
         >>> import numpy as np
@@ -29,6 +38,7 @@ class ConformalizedQuantileRegression(Method):
         [93.0, 107.0]
     """
 
+    TAG = "cqr"
     REQUIRED_CAPABILITIES: ClassVar[tuple[type[Capability], ...]] = (SupportsQuantiles,)
     CONSUMES_QUANTILES: ClassVar[bool] = True
 
@@ -40,12 +50,11 @@ class ConformalizedQuantileRegression(Method):
                 check_between(value, name, low, high, " In CQR it is a quantile of the model.")
         super().__post_init__()
 
-    @property
-    def active_score(self) -> Score:
+    def _score(self) -> Score:
         return self.score or QuantileScore()
 
-    def _separates_tails(self) -> bool:
-        return self.active_score.separates_tails
+    def _splits_tails(self) -> bool:
+        return False
 
     def _given_rates(self) -> tuple[float | None, float | None]:
         return self.alpha_lo, None if self.alpha_hi is None else 1 - self.alpha_hi

@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from conformalforecast.calibration.engines.base import (
-    THRESHOLD,
+from conformalforecast.core.arrays import (
+    Array,
     Arrays,
-    Engine,
-    Job,
-    quantiles_by_rate,
+    RowIndex,
+    find,
+    offsets_of,
+    ratio,
+    run_starts,
+    stable_order,
 )
-from conformalforecast.calibration.engines.fixed import equal_runs, step_keys
-from conformalforecast.calibration.method import Method
-from conformalforecast.core.arrays import Array, RowIndex, find, ratio, run_starts, stable_order
+from conformalforecast.core.cells import equal_runs
+from conformalforecast.core.engine import THRESHOLD, CalibrationJob, Engine, LoadContext
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.core.forecasts import Forecasts
-from conformalforecast.core.history import Past
-from conformalforecast.core.pooling import Tier, fall_through
+from conformalforecast.core.forecasts import ScaledForecasts
+from conformalforecast.core.pooling import Tier, pooled_thresholds
 from conformalforecast.core.ranks import ROUNDING, conformal_rank
-from conformalforecast.core.records import Saved
-from conformalforecast.core.scorer import Scorer
+from conformalforecast.core.saved import State
+from conformalforecast.core.scores import Scorer
+from conformalforecast.frames.schema import Inputs
+from conformalforecast.methods.base import Method
 
-DEFAULT_COLUMN = "weights"
+_DEFAULT_COLUMN = "weights"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,91 +44,98 @@ class WeightedSplit(Method):
     Pass `weights=` to `fit` and `interval`, or put a column in the frames. `DensityRatio` estimates
     them. `details["effective_sample_size"]` of the calibrator is (sum w)^2 / sum(w^2) in each cell.
 
+    It also takes the arguments of `Options`.
+
     Args:
         weight_col: The column of weights. By default `"weights"`, or equal weights without one.
+
+    Raises:
+        InvalidInput: An option is malformed, or contradicts another.
+
+    Examples:
+        >>> truths = np.array([1.0, 2.0, 3.0, 4.0]).reshape(1, 4, 1)
+        >>> fitted = WeightedSplit(level=75).fit(0 * truths, truths, weights=[[4, 1, 1, 1]])
+        >>> fitted.interval([[[0.0]]], weights=[1]).ravel().tolist()
+        [-3.0, 3.0]
     """
+
+    TAG = "weighted"
 
     weight_col: str | None = None
 
-    def numeric_columns(self, available: Sequence[str]) -> tuple[str, ...]:
-        weighted = self.weight_col is not None or DEFAULT_COLUMN in available
-        return super().numeric_columns(available) + (self.weight_col or DEFAULT_COLUMN,) * weighted
+    @property
+    def inputs(self) -> Inputs:
+        inputs = super().inputs
+        if self.weight_col is None:
+            return replace(inputs, optional_columns=(_DEFAULT_COLUMN,))
+        return replace(inputs, columns=(*inputs.columns, self.weight_col))
 
-    def fit_engine(self, job: Job) -> Engine:
-        column = self.weight_col or DEFAULT_COLUMN
-        weights = _weights(job.scorer, job.backtest, column)
-        tables = job.tables(
-            lambda tier: WeightedScores.fit(tier, job.scorer, job.backtest, weights)
-        )
-        return WeightedEngine(job.scorer, column, job.tiers, tables)
+    def fit_engine(self, job: CalibrationJob) -> Engine:
+        column = self.weight_col or _DEFAULT_COLUMN
+        tables = [_WeightedScores.of(tier, job, column) for tier in job.tiers]
+        return _WeightedEngine(job.scorer, column, job.tiers, tables)
 
 
-def _weights(scorer: Scorer, forecasts: Forecasts, column: str) -> Array:
+def _weights(scorer: Scorer, forecasts: ScaledForecasts, column: str) -> Array:
     weights = forecasts.columns.get(column, np.ones(forecasts.point.shape))
     if (weights < 0).any():
         raise InvalidInput(f"Weights cannot be negative, but {column!r} has {np.nanmin(weights)}.")
-    if scorer.joint and (np.ptp(weights, axis=1) > 0).any():
-        raise InvalidInput(f"joint=True needs one weight for a whole path, but {column!r} varies.")
-    return (weights[:, :1] if scorer.joint else weights).astype(np.float64, copy=False)
+    return scorer.one_per_score(weights, "weight", column).astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True)
-class WeightedScores(Saved):
-    """One tier's cells, end to end: (channel, score) sorted scores and their running weights."""
+class _WeightedScores:
+    """One tier's cells, end to end. A channel is one tail of one band."""
 
     keys: Array
     offsets: Array
     scores: Array
+    """(channel, score), sorted within each cell."""
     running_weights: Array
-    totals: Array
-    effective_sizes: Array
 
     @classmethod
-    def fit(cls, tier: Tier, scorer: Scorer, backtest: Forecasts, weights: Array) -> WeightedScores:
-        scores = scorer.scores(backtest, backtest.actual)
-        if (divisor := tier.divisor(backtest)) is not None:
-            scores = scores / divisor
+    def of(cls, tier: Tier, job: CalibrationJob, column: str) -> _WeightedScores:
+        scores = tier.scores(job.scorer, job.backtest)
         known = ~np.isnan(scores[:, :, 0, 0])
-        channels = scores.reshape(*known.shape, -1)[known].T
-        keys, weights = step_keys(tier, scorer, backtest)[known], weights[known]
+        keys = tier.step_keys(job.backtest, known.shape[1])[known]
         order = stable_order(keys)
-        keys, weights, channels = keys[order], weights[order], channels[:, order]
-        starts = run_starts(keys)
-        offsets = np.append(starts, len(keys))
-        running_weights = np.empty(channels.shape)
-        totals, squares = np.zeros((2, len(starts)))
-        for cells, rows, count in equal_runs(starts, len(keys), len(channels)):
-            block, mass = (
-                channels[:, rows].reshape(len(channels), -1, count),
-                weights[rows].reshape(-1, count),
-            )
-            ranks = block.argsort(axis=-1)
-            running = np.take_along_axis(mass[None], ranks, axis=-1).cumsum(axis=-1)
-            channels[:, rows] = np.take_along_axis(block, ranks, axis=-1).reshape(len(channels), -1)
+        keys, weights = keys[order], _weights(job.scorer, job.backtest, column)[known][order]
+        channels = scores.reshape(*known.shape, -1)[known].T[:, order]
+        starts, running_weights = run_starts(keys), np.empty(channels.shape)
+        for _, rows, count in equal_runs(starts, len(keys), len(channels)):
+            by_cell = channels[:, rows].reshape(len(channels), -1, count)
+            ranks = by_cell.argsort(axis=-1)
+            running = np.take_along_axis(weights[rows].reshape(1, -1, count), ranks, -1).cumsum(-1)
+            channels[:, rows] = np.take_along_axis(by_cell, ranks, -1).reshape(len(channels), -1)
             running_weights[:, rows] = running.reshape(len(channels), -1)
-            totals[cells], squares[cells] = mass.sum(axis=1), (mass**2).sum(axis=1)
-        return cls(
-            keys[starts], offsets, channels, running_weights, totals, ratio(totals**2, squares)
-        )
+        return cls(keys[starts], np.append(starts, len(keys)), channels, running_weights)
 
-    def look_up(self, keys: Array, weights: Array, alphas: Array) -> Array:
-        """(row, step, level, tail) thresholds: NaN for too few scores, infinite for too little weight."""
-        thresholds = np.full((*keys.shape, *alphas.shape), np.nan)
-        cell = find(self.keys, keys)
+    def quantile(self, keys: Array, weights: Array, channel: int, alpha: float | None) -> Array:
+        """The first score at which the weights reach 1 - alpha of their total and the forecast's.
+
+        It is NaN for too few scores, and infinite for too little weight. Without an alpha, it is
+        the quantile at the lowest one that the cell has enough scores for.
+        """
+        thresholds, cell = np.full(keys.shape, np.nan), find(self.keys, keys)
         known = cell >= 0
-        cell, weights = cell[known], weights[known]
-        start, stop = self.offsets[cell], self.offsets[cell + 1]
-        bands = len(self.scores) // alphas.shape[1]
-        for (level, tail), alpha in np.ndenumerate(alphas):
-            channel = min(level, bands - 1) * alphas.shape[1] + tail
-            needed = (self.totals[cell] + weights) * (1 - ROUNDING - alpha)
-            position = _first_reaching(self.running_weights[channel], start, stop, needed)
-            reached = (position < stop) & (self.totals[cell] > 0)
-            found = np.where(reached, self.scores[channel].take(position, mode="clip"), np.inf)
-            found = found if alpha < 1 else np.full_like(found, -np.inf)
-            enough = conformal_rank(stop - start, alpha) <= stop - start
-            thresholds[known, level, tail] = np.where(enough, found, np.nan)
+        start, stop = self.offsets[cell[known]], self.offsets[cell[known] + 1]
+        rate = 1 / (stop - start + 1) if alpha is None else alpha
+        running = self.running_weights[channel]
+        total = running[stop - 1]
+        needed = (total + weights[known]) * (1 - ROUNDING - rate)
+        position = _first_reaching(running, start, stop, needed)
+        is_reached = (position < stop) & (total > 0)
+        found = np.where(is_reached, self.scores[channel].take(position, mode="clip"), np.inf)
+        rank = conformal_rank(stop - start, rate)
+        thresholds[known] = np.select([rank < 1, rank > stop - start], [-np.inf, np.nan], found)
         return thresholds
+
+    def effective_sizes(self) -> Array:
+        """(sum w)^2 / sum(w^2) of each cell."""
+        running, starts = self.running_weights[0], self.offsets[:-1]
+        weights = np.diff(running, prepend=0)
+        weights[starts] = running[starts]
+        return ratio(running[self.offsets[1:] - 1] ** 2, np.add.reduceat(weights**2, starts))
 
 
 def _first_reaching(rising: Array, start: Array, stop: Array, targets: Array) -> Array:
@@ -138,25 +149,67 @@ def _first_reaching(rising: Array, start: Array, stop: Array, targets: Array) ->
 
 
 @dataclass
-class WeightedEngine(Engine):
+class _WeightedEngine(Engine):
+    TAG = "weighted scores"
+
     column: str
     tiers: list[Tier]
-    tables: list[WeightedScores]
+    tables: list[_WeightedScores]
 
-    def thresholds(self, forecasts: Forecasts) -> Arrays:
-        return {THRESHOLD: self._at(forecasts, self.scorer.alphas)}
+    def thresholds(self, forecasts: ScaledForecasts) -> Arrays:
+        rates = self.scorer.alphas
+        look_up = partial(self._look_up, rates=rates, levels=range(len(rates)))
+        return {THRESHOLD: pooled_thresholds(self.tiers, self.scorer, forecasts, look_up)}
 
-    def _at(self, forecasts: Forecasts, alphas: Array) -> Array:
-        def look_up(number: int, part: Forecasts, _: RowIndex) -> Array:
-            keys = step_keys(self.tiers[number], self.scorer, part)
-            return self.tables[number].look_up(
-                keys, _weights(self.scorer, part, self.column), alphas
-            )
-
-        return fall_through(self.tiers, self.scorer, forecasts, look_up)
-
-    def quantiles(self, forecasts: Forecasts, past: Past, probabilities: Array) -> Array:
-        return quantiles_by_rate(self.scorer, forecasts, probabilities, self._at)
+    def thresholds_at(self, forecasts: ScaledForecasts, rates: Array, level: int) -> Array:
+        look_up = partial(self._look_up, rates=rates, levels=[level] * len(rates))
+        widest = partial(self._look_up, rates=None, levels=[level])
+        return pooled_thresholds(self.tiers, self.scorer, forecasts, look_up, widest)
 
     def details(self, series: int) -> dict[str, Any]:
-        return {"effective_sample_size": self.tables[0].effective_sizes.copy()}
+        return {"effective_sample_size": self.tables[0].effective_sizes()}
+
+    def _look_up(
+        self,
+        number: int,
+        forecasts: ScaledForecasts,
+        _: RowIndex,
+        rates: Array | None,
+        levels: Sequence[int],
+    ) -> Array:
+        """A tier's thresholds at (rate, tail) miss rates, each around the band of its level."""
+        table, tails = self.tables[number], self.scorer.alphas.shape[1]
+        weights = _weights(self.scorer, forecasts, self.column)
+        keys = self.tiers[number].step_keys(forecasts, weights.shape[1])
+        thresholds = np.empty((*keys.shape, len(levels), tails))
+        for position, tail in np.ndindex(len(levels), tails):
+            channel = min(levels[position], len(table.scores) // tails - 1) * tails + tail
+            alpha = None if rates is None else float(rates[position, tail])
+            thresholds[..., position, tail] = table.quantile(keys, weights, channel, alpha)
+        return thresholds
+
+    def _with_pools_of(self, sample: _WeightedEngine) -> Engine:
+        choices = zip(self.tiers, self.tables, sample.tables, strict=True)
+        return replace(
+            self, tables=[own if tier.per_series else pool for tier, own, pool in choices]
+        )
+
+    def _saved_state(self) -> State:
+        tiers = [
+            {
+                "keys": table.keys,
+                "counts": np.diff(table.offsets),
+                "scores": table.scores,
+                "running_weights": table.running_weights,
+            }
+            for table in self.tables
+        ]
+        return {"column": self.column, "tiers": tiers}
+
+    @classmethod
+    def _from_saved_state(cls, state: State, context: LoadContext) -> Engine:
+        tables = [
+            _WeightedScores(t["keys"], offsets_of(t["counts"]), t["scores"], t["running_weights"])
+            for t in state["tiers"]
+        ]
+        return cls(context.method.scorer, state["column"], context.tiers, tables)

@@ -11,7 +11,8 @@ from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from conformalforecast.core.arrays import Array, check_between, check_shape, read_floats
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import check_between, check_shape, read_floats
 from conformalforecast.core.errors import InsufficientCalibrationSamples, InvalidInput
 from conformalforecast.core.ranks import scores_needed
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import KFold, check_cv
 
-from conformalforecast.core.arrays import Array, check_count
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import check_count
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.ranks import conformal_rank
 from conformalforecast.tabular.base import ConformalRegressor, fit_copy, predictions, subset

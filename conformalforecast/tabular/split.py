@@ -13,11 +13,11 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
-from conformalforecast.core.arrays import Array, check_between
-from conformalforecast.core.forecasts import Forecasts
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import check_between
+from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.ranks import conformal_quantile
-from conformalforecast.core.scorer import Scorer
-from conformalforecast.core.scores import AbsoluteResidual, QuantileScore, Score
+from conformalforecast.core.scores import AbsoluteResidual, QuantileScore, Score, Scorer
 from conformalforecast.frames.columns import is_numeric, numbers
 from conformalforecast.tabular.base import ConformalRegressor, fit_copy, predictions, subset
 
@@ -25,7 +25,7 @@ from conformalforecast.tabular.base import ConformalRegressor, fit_copy, predict
 class _HoldoutRegressor(ConformalRegressor):
     """Each row is a one-step forecast, so the forecasting scores apply as they are."""
 
-    SCORE: Score
+    _SCORE: Score
     calibration_size: float
     random_state: Any
 
@@ -37,11 +37,12 @@ class _HoldoutRegressor(ConformalRegressor):
         order = check_random_state(self.random_state).permutation(len(target))
         self.calibration_rows_ = order[:held]
         self._fit_models(subset(X, order[held:]), target[order[held:]])
-        self._scorer = Scorer(self.SCORE, np.array([[self.alpha]]), "both")
+        self._scorer = Scorer(self._SCORE, np.array([[self.alpha]]), "both")
         forecasts = self._forecasts(subset(X, self.calibration_rows_))
         self._check_forecasts(forecasts)
         self.scores_ = self._scorer.scores(forecasts, target[self.calibration_rows_, None]).ravel()
-        self.quantile_ = float(conformal_quantile(self.scores_, self.alpha))
+        threshold = conformal_quantile(np.sort(self.scores_)[None], self.alpha)[0]
+        self.quantile_ = float(np.fmin(threshold, np.inf))
         self._warn_of_shortfall()
         return self
 
@@ -53,16 +54,16 @@ class _HoldoutRegressor(ConformalRegressor):
     def _fit_models(self, X: Any, y: Array) -> None:
         raise NotImplementedError
 
-    def _forecasts(self, X: Any) -> Forecasts:
+    def _forecasts(self, X: Any) -> ScaledForecasts:
         raise NotImplementedError
 
-    def _check_forecasts(self, forecasts: Forecasts) -> None:
+    def _check_forecasts(self, forecasts: ScaledForecasts) -> None:
         pass
 
 
-def _one_step(point: Array, **fields: Any) -> Forecasts:
+def _one_step(point: Array, **fields: Any) -> ScaledForecasts:
     unused = np.broadcast_to(0, len(point))
-    return Forecasts(unused, unused, point[:, None], **fields)
+    return ScaledForecasts(unused, unused, point[:, None], **fields)
 
 
 class ConformalizedQuantileRegressor(_HoldoutRegressor):
@@ -82,7 +83,7 @@ class ConformalizedQuantileRegressor(_HoldoutRegressor):
         quantile_: What is added to both sides. It may be negative.
     """
 
-    SCORE = QuantileScore()
+    _SCORE = QuantileScore()
 
     def __init__(
         self,
@@ -106,12 +107,12 @@ class ConformalizedQuantileRegressor(_HoldoutRegressor):
         self.lower_estimator_ = fit_copy(self.lower_estimator, X, y)
         self.upper_estimator_ = fit_copy(self.upper_estimator, X, y)
 
-    def _forecasts(self, X: Any) -> Forecasts:
+    def _forecasts(self, X: Any) -> ScaledForecasts:
         low, high = (predictions(m, X) for m in (self.lower_estimator_, self.upper_estimator_))
         return _one_step((low + high) / 2, quantiles=np.column_stack([low, high])[:, None])
 
-    def _check_forecasts(self, forecasts: Forecasts) -> None:
-        if np.allclose(*self.SCORE.band(forecasts), rtol=1e-12, atol=0):
+    def _check_forecasts(self, forecasts: ScaledForecasts) -> None:
+        if np.allclose(*self._SCORE.band(forecasts), rtol=1e-12, atol=0):
             warnings.warn(
                 "lower_estimator and upper_estimator make identical predictions, so this is just "
                 "split conformal. Give them different quantile losses.",
@@ -137,7 +138,7 @@ class SplitConformalRegressor(_HoldoutRegressor):
         quantile_: The (scaled) half-width.
     """
 
-    SCORE = AbsoluteResidual()
+    _SCORE = AbsoluteResidual()
 
     def __init__(
         self,
@@ -180,7 +181,7 @@ class SplitConformalRegressor(_HoldoutRegressor):
         )
         self.difficulty_ = trees.fit(self._hints(X, point), errors / self._typical_error + 0.05)
 
-    def _forecasts(self, X: Any) -> Forecasts:
+    def _forecasts(self, X: Any) -> ScaledForecasts:
         point = predictions(self.estimator_, X)
         if self.difficulty_ is None:
             return _one_step(point)

@@ -241,7 +241,7 @@ def test_bad_requests_are_refused(built):
     with pytest.raises(InvalidInput, match="refit"):
         adapter.backtest(3, refit=-1)
     with pytest.raises(InvalidInput, match="shape"):
-        adapter.forecast_array(np.ones((2, 20)))
+        adapter._forecast_array(np.ones((2, 20)))
     with pytest.raises(InsufficientCalibrationSamples):
         SplitConformal(pooling="series").calibrate_cv(adapter, n_windows=8)
 

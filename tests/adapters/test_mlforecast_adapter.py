@@ -157,7 +157,7 @@ def test_transforms_do_not_leak(setting, lengths):
 def test_calibrate_refits_without_its_windows(setting):
     df = cases.panel()
     adapter, values = adapt(fitted_on(df, setting)[0], df), cases.matrix(df)
-    windows = adapter.forecast_held_out([values[:, :end] for end in (55, 56, 57)], [])
+    windows = adapter._forecast_held_out([values[:, :end] for end in (55, 56, 57)], [])
     points = np.stack([window.point for window in windows], axis=1)
     np.testing.assert_allclose(points.ravel(), adapter.backtest(3)["m"])
     with pytest.raises(InsufficientCalibrationSamples, match="trained without the windows"):

@@ -9,7 +9,7 @@ from pathlib import Path
 from saved.scenarios import SCENARIOS, resumed
 
 import conformalforecast as cf
-from conformalforecast.calibration.storage import VERSION
+from conformalforecast.storage.format import VERSION
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{VERSION}"

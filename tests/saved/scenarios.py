@@ -11,7 +11,6 @@ from panels import METHODS, bounds_of, long_frame, noisy_panel, split_backtest, 
 
 import conformalforecast as cf
 from conformalforecast.adapters import CallableAdapter
-from conformalforecast.calibration.engines.base import Engine
 from conformalforecast.core.scores import Score
 
 Split, CQR, Auto = cf.SplitConformal, cf.ConformalizedQuantileRegression, cf.AutoConformal
@@ -43,7 +42,7 @@ class Relative(Score):
 
 
 @dataclass
-class LargestScore(Engine):
+class LargestScore(cf.Engine):
     largest: np.ndarray
 
     def thresholds(self, forecasts):

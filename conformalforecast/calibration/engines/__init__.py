@@ -1,1 +1,0 @@
-"""Engines: the fitted state of a method, and the maths that turns it into thresholds."""

@@ -1,0 +1,207 @@
+"""The parts of a calibrator as the plain data of the current file format, and back.
+
+The keys here and in each `_saved_state` are the format. Attributes can be renamed freely.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+from conformalforecast.calibration.evidence import Evidence
+from conformalforecast.calibration.ledger import Batch, Ledger
+from conformalforecast.calibration.options import Options
+from conformalforecast.core.arrays import offsets_of
+from conformalforecast.core.distribution import Issued
+from conformalforecast.core.engine import Engine, LoadContext
+from conformalforecast.core.history import History, Past
+from conformalforecast.core.paths import ErrorPaths
+from conformalforecast.core.pooling import Pooling
+from conformalforecast.core.saved import State, from_plain, to_plain
+from conformalforecast.frames.schema import Names, Schema
+from conformalforecast.frames.time import Grid
+
+Parts = tuple[Options, Schema, Pooling, Engine, Evidence, Past, Ledger, ErrorPaths | None]
+
+
+def save(path: str | os.PathLike[str], parts: Parts) -> None:
+    from conformalforecast.storage.format import write
+
+    method, schema, pooling, engine, evidence, past, ledger, paths = parts
+    state = {
+        "method": method,
+        "columns": _columns_state(schema),
+        "grid": schema.grid and _grid_state(schema.grid),
+        "series": {"ids": schema.ids, "phases": schema.phases, "groups": schema.static_groups},
+        "pooling": {
+            "scope": pooling.scope,
+            "lag": pooling.lag,
+            "profile": pooling.profile,
+            "sized_by": pooling.sized_by,
+        },
+        "engine": engine,
+        "evidence": {
+            "scores": evidence.counts,
+            "last_origin": evidence.last_origin,
+            "last_date": evidence.last_date,
+            "served_groups": evidence.served_groups,
+        },
+        "history": _history_state(past.actuals),
+        "error_history": _history_state(past.errors),
+        "error_paths": paths
+        and {"series": paths.series, "origin": paths.origin, "errors": paths.errors},
+        "ledger": _ledger_state(ledger),
+    }
+    write(to_plain(state), path)
+
+
+def load(path: str | os.PathLike[str]) -> Parts:
+    from conformalforecast.storage.format import read, refusing_damage
+
+    plain = read(path)
+    with refusing_damage(path):
+        method, saved = from_plain(plain.pop("method")), plain["pooling"]
+        pooling = Pooling(
+            scope=saved["scope"],
+            grouped=method.by is not None,
+            unit_free=method.scorer.score.unit_free,
+            lag=saved["lag"],
+            profile=saved["profile"],
+            sized_by=saved["sized_by"],
+        )
+        state = from_plain(plain, LoadContext(method, pooling.tiers))
+        counted, paths = state["evidence"], state["error_paths"]
+        evidence = Evidence(
+            counted["scores"],
+            counted["last_origin"],
+            counted["last_date"],
+            counted["served_groups"],
+        )
+        return (
+            method,
+            _schema(state, method),
+            pooling,
+            state["engine"],
+            evidence,
+            Past(_history(state["history"]), _history(state["error_history"])),
+            _ledger(state["ledger"], method),
+            paths and ErrorPaths(paths["series"], paths["origin"], paths["errors"]),
+        )
+
+
+def _columns_state(schema: Schema) -> State:
+    return {
+        "id": schema.names.id,
+        "time": schema.names.time,
+        "target": schema.names.target,
+        "cutoff": schema.names.cutoff,
+        "model": schema.model,
+        "numeric": schema.inputs.columns,
+        "covariates": schema.inputs.covariates or (),
+        "band": schema.band,
+        "labels": [list(pair) for pair in schema.categories.items()],
+        "library": schema.backend,
+    }
+
+
+def _schema(state: State, method: Options) -> Schema:
+    columns, series = state["columns"], state["series"]
+    inputs = replace(
+        method.inputs,
+        columns=columns["numeric"],
+        optional_columns=(),
+        covariates=columns["covariates"],
+    )
+    return Schema(
+        names=Names(columns["id"], columns["time"], columns["target"], columns["cutoff"]),
+        grid=state["grid"] and _grid(state["grid"]),
+        ids=series["ids"],
+        phases=series["phases"],
+        model=columns["model"],
+        backend=columns["library"],
+        inputs=inputs,
+        band=columns["band"],
+        categories=dict(columns["labels"]),
+        static_groups=series["groups"],
+    )
+
+
+def _grid_state(grid: Grid) -> State:
+    return {
+        "unit": grid.unit,
+        "step": grid.step,
+        "zoned": grid.zoned,
+        "shift": grid.shift,
+        "month_end": grid.month_end,
+        "weekmask": grid.weekmask,
+        "holidays": grid.holidays,
+        "alias": grid.alias,
+        "anchor": grid.anchor,
+    }
+
+
+def _grid(state: State) -> Grid:
+    return Grid(
+        unit=state["unit"],
+        step=state["step"],
+        zoned=state["zoned"],
+        shift=state["shift"],
+        month_end=state["month_end"],
+        weekmask=state["weekmask"],
+        holidays=state["holidays"],
+        alias=state["alias"],
+        anchor=state["anchor"],
+    )
+
+
+def _history_state(history: History) -> State:
+    return {
+        "first": history.first,
+        "lengths": history.lengths,
+        "values": history.values,
+        "born": history.born,
+    }
+
+
+def _history(state: State) -> History:
+    return History(state["first"], offsets_of(state["lengths"]), state["values"], state["born"])
+
+
+def _ledger_state(ledger: Ledger) -> State:
+    batches = [
+        {
+            "forecasts": batch.issued.forecasts,
+            "bounds": batch.issued.bounds,
+            "notes": batch.issued.notes,
+            "actual": batch.actual,
+            "written": batch.written,
+        }
+        for batch in ledger.batches
+    ]
+    return {
+        "horizon": ledger.horizon,
+        "tally": ledger.tally,
+        "learned_until": ledger.learned_until,
+        "observed_until": ledger.observed_until,
+        "now": ledger.now,
+        "expired": ledger.expired,
+        "batches": batches,
+    }
+
+
+def _ledger(state: State, method: Options) -> Ledger:
+    batches = [
+        Batch(Issued(b["forecasts"], b["bounds"], b["notes"]), b["actual"], b["written"])
+        for b in state["batches"]
+    ]
+    return Ledger(
+        scorer=method.scorer,
+        horizon=state["horizon"],
+        expiry=method.expiry,
+        tally=state["tally"],
+        learned_until=state["learned_until"],
+        observed_until=state["observed_until"],
+        batches=batches,
+        now=state["now"],
+        expired=state["expired"],
+    )

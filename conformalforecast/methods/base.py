@@ -1,0 +1,356 @@
+"""The base class of methods: the ways to calibrate one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from conformalforecast.adapters.base import ForecasterAdapter
+from conformalforecast.calibration.arrays import read_arrays, read_windows
+from conformalforecast.calibration.calibrator import Calibrator
+from conformalforecast.calibration.evidence import Evidence
+from conformalforecast.calibration.ledger import Ledger
+from conformalforecast.calibration.options import Options
+from conformalforecast.core.checks import check_count
+from conformalforecast.core.engine import CalibrationJob, Engine
+from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
+from conformalforecast.core.forecasts import SPREAD, Forecasts
+from conformalforecast.core.history import NO_HISTORY, History, Past
+from conformalforecast.core.paths import ErrorPaths
+from conformalforecast.core.pooling import Pooling, Scope, step_profile
+from conformalforecast.frames.pivot import read_backtest
+from conformalforecast.frames.reader import Rows, read_history, read_rows
+from conformalforecast.frames.schema import Names, Schema, find_model, model_quantile_column
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(Options):
+    """Immutable configuration. Calibrating it returns a separate `Calibrator`.
+
+    It takes the arguments of `Options`. A subclass is split conformal prediction with its `score`,
+    unless it overrides `fit_engine`.
+
+    Examples:
+        >>> from conformalforecast import SignedResidual
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Unbiased(Method):
+        ...     score: SignedResidual = SignedResidual()
+        >>> fitted = Unbiased().fit(np.zeros((1, 19, 1)), np.ones((1, 19, 1)))
+        >>> fitted.interval([[[10.0]]]).ravel().tolist()
+        [11.0, 11.0]
+    """
+
+    def fit_engine(self, job: CalibrationJob) -> Engine:
+        """Work out the fitted state. Override it to return an `Engine` of your own.
+
+        Args:
+            job: The backtest, its scorer and the histories.
+
+        Returns:
+            By default, the conformal order statistics of the scores.
+
+        Examples:
+            >>> class LastWindows(Method):
+            ...     def fit_engine(self, job):
+            ...         recent = job.backtest.take(np.flatnonzero(job.backtest.origin >= 10))
+            ...         return super().fit_engine(replace(job, backtest=recent))
+            >>> truths = np.arange(19.0, 0, -1).reshape(1, 19, 1)
+            >>> LastWindows().fit(0 * truths, truths).interval([[[0.0]]]).ravel().tolist()
+            [-9.0, 9.0]
+        """
+        # That module builds on this one.
+        from conformalforecast.methods.split import SplitEngine
+
+        return SplitEngine.fit(job)
+
+    def fit(self, predictions: ArrayLike, truths: ArrayLike, **columns: ArrayLike) -> Calibrator:
+        """Calibrate on arrays. Windows are taken to be oldest first and one date apart.
+
+        Args:
+            predictions: (series, window, step). With a quantile score, a last axis holds
+                `quantile_levels`.
+            truths: (series, window, step). NaN means not observed.
+            **columns: Arrays for the columns that `by`, a score's `scale` or weights name.
+
+        Returns:
+            A calibrator for `interval` and `update`.
+
+        Raises:
+            InsufficientCalibrationSamples: The scores are too few for the level.
+            InvalidInput: An array has the wrong shape, or an infinite value.
+
+        Examples:
+            >>> from conformalforecast import SplitConformal
+            >>> fitted = SplitConformal().fit(np.zeros((3, 20, 7)), np.ones((3, 20, 7)))
+            >>> fitted.interval(np.zeros((3, 1, 7))).shape
+            (3, 1, 7, 2)
+        """
+        schema = Schema().for_method(self.inputs, "model", list(columns))
+        backtest, is_scored, schema = read_arrays(schema, predictions, truths, columns)
+        schema = replace(schema, ids=np.arange(backtest.series[-1] + 1))
+        needed = self._scores_needed(backtest.horizon)
+        evidence = Evidence.of(self, schema, backtest, is_scored, needed, is_part=False)
+        # Arrays bring no new series or level later, so a pool that none needs now is never read.
+        may_borrow = self.IS_ONLINE or self.by or evidence.counts.min() < needed
+        scope = "series" if self.pooling == "auto" and not may_borrow else self.pooling
+        pooling = self._plan_pooling(scope, backtest.horizon)
+        return self._fitted(schema, backtest, NO_HISTORY, evidence, pooling, from_arrays=True)
+
+    def calibrate(
+        self,
+        forecaster: ForecasterAdapter,
+        histories: Sequence[ArrayLike],
+        truths: ArrayLike,
+        **columns: ArrayLike,
+    ) -> Calibrator:
+        """Calibrate a forecaster on windows of your choosing.
+
+        Args:
+            forecaster: An adapter.
+            histories: One (series, time) array for each window, oldest first.
+            truths: (series, window, step): what followed each history.
+            **columns: As for `fit`.
+
+        Returns:
+            A calibrator with the forecaster attached.
+
+        Raises:
+            InsufficientCalibrationSamples: The windows are too few for the level.
+            InvalidInput: An array has the wrong shape, or an infinite value.
+            UnsupportedCapability: The forecaster cannot serve the method.
+
+        Examples:
+            >>> from conformalforecast import SplitConformal
+            >>> from conformalforecast.adapters import CallableAdapter
+            >>> last_value, y = CallableAdapter(lambda y: y[:, -1:], horizon=1), np.arange(20.0)[None]
+            >>> histories, truths = [y[:, :end] for end in range(5, 20)], y[:, 5:, None]
+            >>> fitted = SplitConformal().calibrate(last_value, histories, truths)
+            >>> fitted.predict(y).interval.ravel().tolist()
+            [18.0, 20.0]
+        """
+        schema = self._adapter_schema(forecaster, list(columns))
+        if forecaster._panel is None and len(histories):
+            schema = replace(schema, ids=np.arange(len(forecaster._read_history(histories[0]))))
+        self._check_windows(len(histories), len(schema.ids), forecaster.horizon)
+        if self.inputs.own_band:
+            band = tuple(model_quantile_column(schema.model, q) for q in forecaster._own_band())
+            schema = replace(schema, band=band)
+        backtest, history, schema = read_windows(
+            schema, forecaster, histories, truths, columns, NO_HISTORY, held_out=True
+        )
+        backtest = backtest.take(np.lexsort((backtest.origin, backtest.series)))
+        return self._calibrator(schema, backtest, history).using(forecaster)
+
+    def calibrate_cv(
+        self,
+        forecaster: ForecasterAdapter,
+        n_windows: int = 24,
+        *,
+        step_size: int = 1,
+        refit: bool | int = False,
+    ) -> Calibrator:
+        """Backtest a forecaster on the end of its `train_df`, and calibrate on the errors.
+
+        Args:
+            forecaster: An adapter with a `train_df`.
+            n_windows: Windows per series. A short series keeps as many as it has.
+            step_size: Dates between one origin and the next.
+            refit: Fit the model once (False), at every window (True), or every so many windows.
+
+        Returns:
+            A calibrator with the forecaster attached.
+
+        Raises:
+            InsufficientCalibrationSamples: The windows are too few for the level.
+            InvalidInput: `train_df` lacks a column that the method needs.
+            UnsupportedCapability: The forecaster cannot serve the method, or has no `train_df`.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast import SplitConformal
+            >>> from conformalforecast.adapters import CallableAdapter
+            >>> df = pd.DataFrame({"unique_id": "a", "ds": range(30), "y": range(30)})
+            >>> last_value = CallableAdapter(lambda y: y[:, -1:], horizon=1, train_df=df)
+            >>> SplitConformal().calibrate_cv(last_value, n_windows=20).forecast()
+              unique_id  ds  model  model-lo-90  model-hi-90
+            0         a  30   29.0         28.0         30.0
+        """
+        schema = self._adapter_schema(forecaster, None)
+        inputs, panel = schema.inputs, forecaster._training_panel()
+        for name in (inputs.by, *inputs.columns):
+            if name is not None and name not in forecaster._available_columns():
+                raise InvalidInput(f"train_df has no column {name!r} that is known in advance.")
+        self._check_windows(check_count(n_windows, "n_windows"), len(panel), forecaster.horizon)
+        cv_df = forecaster.backtest(
+            n_windows,
+            step_size=step_size,
+            refit=refit,
+            quantiles=inputs.quantiles or (forecaster._own_band() if inputs.own_band else ()),
+            partial=inputs.newest_errors,
+        )
+        rows = read_rows(schema, cv_df, "cv_df", cutoffs=True)
+        schema = rows.schema.for_backtest(rows.frame, forecaster.covariates)
+        backtest, _, schema = read_backtest(schema, rows, horizon=forecaster.horizon)
+        return self._calibrator(schema, backtest, panel.history).using(forecaster)
+
+    def calibrate_frame(
+        self,
+        cv_df: Any,
+        model: str | None = None,
+        *,
+        history: Any = None,
+        freq: Any = None,
+        id_col: str = "unique_id",
+        time_col: str = "ds",
+        target_col: str = "y",
+        cutoff_col: str = "cutoff",
+    ) -> Calibrator:
+        """Calibrate on a backtest from any library.
+
+        Args:
+            cv_df: Ids, dates, cutoffs, actuals and the forecast column. A quantile score also
+                reads columns such as `{model}-lo-90`.
+            model: The forecast column. Optional if there is only one.
+            history: Ids, dates and actuals. It gives better scales to pooled and learned methods
+                than the actuals of `cv_df` alone, and serves series that are not in `cv_df`.
+            freq: A pandas or polars frequency, or a whole number. Inferred if left out.
+            id_col: The column of ids, here and in all later frames.
+            time_col: The column of dates.
+            target_col: The column of actuals.
+            cutoff_col: The column of each forecast's last known date.
+
+        Returns:
+            A calibrator for `conformalize` and `observe`.
+
+        Raises:
+            InsufficientCalibrationSamples: The scores are too few for the level.
+            InvalidInput: A frame is malformed. The message names the series and date.
+            UnsupportedCapability: `cv_df` lacks the quantile columns that the score needs.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast import SplitConformal
+            >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(19), "ds": range(1, 20)})
+            >>> SplitConformal(level=80).calibrate_frame(cv_df.assign(y=1.0, m=0.0), model="m")
+            <Calibrator of SplitConformal(level=80): 1 series, 1 steps>
+        """
+        names = Names(id_col, time_col, target_col, cutoff_col)
+        rows = read_rows(
+            Schema(names), cv_df, "cv_df", required=names.keys, cutoffs=True, freq=freq
+        )
+        present = rows.frame.columns
+        schema = rows.schema.for_method(self.inputs, find_model(model, present, names), present)
+        backtest, known, schema = _read_frames(schema.for_backtest(rows.frame), rows, history)
+        del rows  # Its codes take as much memory as the frame.
+        return self._calibrator(schema, backtest, known)
+
+    def _calibrate_part(self, sample: Calibrator, cv_df: Any, history: Any = None) -> Calibrator:
+        """Calibrate some series of a panel, with the pools and learner fitted on a sample of it."""
+        rows = read_rows(sample._schema.for_other_series(), cv_df, "cv_df", cutoffs=True)
+        backtest, known, schema = _read_frames(rows.schema, rows, history, sample.horizon)
+        return self._calibrator(schema, backtest, known, sample)
+
+    def _fit_part(self, job: CalibrationJob, sample: Engine) -> Engine:
+        return self.fit_engine(job)._with_pools_of(sample)
+
+    def _adapter_schema(self, forecaster: ForecasterAdapter, arrays: list[str] | None) -> Schema:
+        """Further columns come from `arrays`, or if that is None from the forecaster's frame."""
+        self._check_forecaster(forecaster)
+        offered = forecaster._available_columns()
+        available = offered if arrays is None else arrays
+        if SPREAD in self.inputs.columns and SPREAD not in (*available, *offered):
+            raise UnsupportedCapability("Only an ensemble has a spread. Pass a list as model_name.")
+        schema = Schema()
+        if (panel := forecaster._panel) is not None:
+            schema = replace(panel.schema, backend=panel.frame.implementation.value)
+        return schema.for_method(self.inputs, forecaster.model_name, available)
+
+    def _scores_needed(self, horizon: int) -> int:
+        """The fewest scores for each step that can be calibrated on."""
+        return self.scorer.needed
+
+    def _check_windows(self, windows: int, series: int, horizon: int) -> None:
+        """Refuse, before any forecasting, a backtest that is certain to be too small."""
+        most = windows * (1 if self.pooling == "series" else series)
+        if 0 < most < (needed := self._scores_needed(horizon)):
+            raise self._too_few(needed, series, f"these windows give {most}")
+
+    def _plan_pooling(self, scope: Scope, horizon: int, season: int = 1) -> Pooling:
+        # Changes over one date would miss both a season and a trend.
+        lag = season if season > 1 else max(1, horizon // 2)
+        return Pooling(scope, self.by is not None, self.scorer.score.unit_free, lag)
+
+    def _calibrator(
+        self,
+        schema: Schema,
+        backtest: Forecasts,
+        history: History,
+        sample: Calibrator | None = None,
+    ) -> Calibrator:
+        """From dated forecasts. With a `sample`, they are one part of a panel, and use its pools."""
+        assert backtest.actual is not None
+        is_scored = backtest.is_forecast & ~np.isnan(backtest.actual)
+        needed = self._scores_needed(backtest.horizon)
+        evidence = Evidence.of(
+            self, schema, backtest, is_scored, needed, is_part=sample is not None
+        )
+        if sample is not None:
+            return self._fitted(
+                schema, backtest, history, evidence, sample._pooling, sample._engine
+            )
+        # Only a history of its own reaches back a season from the backtest's first origins.
+        season = schema.grid.season_length() if schema.grid and len(history) else 1
+        pooling = self._plan_pooling(self.pooling, backtest.horizon, season)
+        return self._fitted(schema, backtest, history, evidence, pooling)
+
+    def _fitted(
+        self,
+        schema: Schema,
+        backtest: Forecasts,
+        history: History,
+        evidence: Evidence,
+        pooling: Pooling,
+        sample: Engine | None = None,
+        *,
+        from_arrays: bool = False,
+    ) -> Calibrator:
+        """Put a backtest that is sorted by series and origin on its scales, and fit the engine."""
+        past, reads_errors = Past(history), schema.inputs.newest_errors
+        if pooling.needs_scales or self.IS_ONLINE:
+            revealed = History.from_actuals(backtest, whole_last=reads_errors and not from_arrays)
+            errors = History.of_errors(backtest) if reads_errors else NO_HISTORY
+            past = Past(revealed.merged(history).padded(len(schema.ids)), errors)
+
+        scorer, per_series = self.scorer, self.pooling == "series"
+        targets = scorer.targets(backtest)
+        if self.joint and (sample is None or per_series):
+            targets = replace(pooling, profile=None).scaled(targets, past.actuals, calibrating=True)
+            profile, targets = step_profile(scorer, targets, per_series=per_series)
+            pooling = replace(pooling, profile=profile)
+        else:
+            targets = pooling.scaled(targets, past.actuals, calibrating=True)
+
+        season = schema.grid.season_length() if schema.grid else 1
+        job = CalibrationJob(scorer, pooling.tiers, targets, past, season, from_arrays)
+        engine = self.fit_engine(job) if sample is None else self._fit_part(job, sample)
+        keeps_paths = not from_arrays and engine._kept_backtest is None
+        paths = ErrorPaths.of(targets) if keeps_paths else None
+        ledger = Ledger.empty(scorer, backtest.horizon, self.expiry, evidence.last_date)
+        fitted = Calibrator(self, schema, pooling, engine, evidence, past, ledger, paths)
+        fitted._remember(past, evidence.last_date)
+        return fitted
+
+
+def _read_frames(
+    schema: Schema, rows: Rows, history: Any, horizon: int | None = None
+) -> tuple[Forecasts, History, Schema]:
+    history_rows, known = None, NO_HISTORY
+    if history is not None:
+        history_rows, known = read_history(schema, history)
+        schema = history_rows.schema
+    backtest, _, schema = read_backtest(schema, rows, history_rows, horizon)
+    return backtest, known, schema

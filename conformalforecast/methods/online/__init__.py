@@ -1,0 +1,1 @@
+"""Methods that keep adapting: a shared engine, then one file for each rule."""
