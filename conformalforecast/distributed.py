@@ -37,6 +37,7 @@ def conformalize(
     model: str | None = None,
     *,
     history: Any = None,
+    level: float | Sequence[float] | None = None,
     quantiles: Sequence[float] = (),
     **options: Any,
 ) -> Any:
@@ -52,11 +53,26 @@ def conformalize(
         forecast_df: A frame of the same kind.
         model: The forecast column.
         history: A frame of the same kind, as for `calibrate_frame`.
+        level: As for `Calibrator.conformalize`.
         quantiles: As for `Calibrator.conformalize`.
         **options: `freq`, `id_col`, `time_col`, `target_col` and `cutoff_col`.
 
     Returns:
         A lazy frame of the same kind, with the rows of `forecast_df` in no particular order.
+
+    Raises:
+        InvalidInput: The frames are local or of different kinds, or the sample is malformed. An
+            error on a worker is raised when the result is computed.
+
+    Examples:
+        >>> import dask.dataframe as dd
+        >>> from conformalforecast import SplitConformal
+        >>> cv_df = pd.DataFrame({"unique_id": 0, "cutoff": range(9), "ds": range(1, 10)})
+        >>> cv_df = dd.from_pandas(cv_df.assign(y=1.0, m=0.0), npartitions=2)
+        >>> forecast_df = dd.from_pandas(pd.DataFrame({"unique_id": [0], "ds": 10, "m": 5.0}))
+        >>> conformalize(SplitConformal(), cv_df, forecast_df).compute()
+           unique_id  ds    m  m-lo-90  m-hi-90
+        0          0  10  5.0      4.0      6.0
     """
     given = {"cv_df": cv_df, "forecast_df": forecast_df, "history": history}
     frames = {
@@ -83,7 +99,8 @@ def conformalize(
         )
         fitted = method._calibrate_part(fitted, *_few_series(sample, id_col))
         forecast_schema = frames["forecast_df"].schema
-        added = fitted.added_columns(quantiles)
+        request = {"level": level, "quantiles": quantiles}
+        added = fitted.added_columns(quantiles, level=level)
         schema = Schema(
             *(field for field in forecast_schema.fields if field.name not in added),
             *(pa.field(name, pa.float64()) for name in added),
@@ -93,9 +110,7 @@ def conformalize(
             _map(frame, partial(_pack, role=role, id_col=id_col, buckets=buckets), _PARCEL)
             for role, frame in frames.items()
         ]
-        work = partial(
-            _calibrate_bucket, task=_Task(method, fitted, tuple(quantiles), schema.pa_schema)
-        )
+        work = partial(_calibrate_bucket, task=_Task(method, fitted, request, schema.pa_schema))
         result = _map(fa.union(*parcels, distinct=False), work, schema, by=["bucket"])
     return _with_types_of(forecast_df, result.native, added)
 
@@ -106,7 +121,8 @@ class _Task:
 
     method: Method
     sample: Calibrator
-    quantiles: tuple[float, ...]
+    request: dict[str, Any]
+    """The levels and quantiles, as keywords."""
     schema: Any
 
 
@@ -192,13 +208,11 @@ def _calibrate_bucket(parcels: Any, task: _Task) -> Any:
     else:
         fitted = copy.deepcopy(task.sample)
     result = fitted.conformalize(
-        frames["forecast_df"], history=frames.get("history"), quantiles=task.quantiles
+        frames["forecast_df"], history=frames.get("history"), **task.request
     )
     # The user's own columns come from Arrow, so their types never pass through pandas.
-    kept, added = (
-        joined["forecast_df"].take(result.index.to_numpy()),
-        fitted.added_columns(task.quantiles),
-    )
+    kept = joined["forecast_df"].take(result.index.to_numpy())
+    added = fitted.added_columns(**task.request)
     columns = [
         result[name].to_numpy() if name in added else kept[name] for name in task.schema.names
     ]

@@ -8,7 +8,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 from panels import bounds_of, noisy_panel, split_backtest
 from statsforecast import StatsForecast
@@ -45,10 +44,8 @@ class Spark:
 
 
 @pytest.fixture(scope="module")
-def dask():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster):
-        yield Dask()
+def dask(dask_client):
+    return Dask()
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +85,8 @@ def engine(request, monkeypatch):
 )
 def test_per_series_calibration_equals_the_local_result(engine, method, partitions):
     cv, future = (engine.send(frame, partitions) for frame in (CV, FUTURE))
-    result = engine.fetch(distributed.conformalize(method, cv, future, model="m"))
-    expected = method.calibrate_frame(CV, "m").conformalize(FUTURE)
+    result = engine.fetch(distributed.conformalize(method, cv, future, model="m", level=[60, 90]))
+    expected = method.calibrate_frame(CV, "m").conformalize(FUTURE, level=[60, 90])
     assert list(result.columns) == list(expected.columns)
     assert_array_equal(result.iloc[:, 3:], expected.iloc[:, 3:])
 

@@ -26,7 +26,9 @@ SOURCES = [
 
 
 @pytest.mark.parametrize("page", PAGES + RELEASED, ids=lambda page: str(page.relative_to(ROOT)))
-def test_a_pages_blocks_run_in_order(page, tmp_path, monkeypatch):
+def test_a_pages_blocks_run_in_order(page, tmp_path, monkeypatch, request):
+    if page.stem == "distributed":
+        request.getfixturevalue("dask_client")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
@@ -35,7 +37,9 @@ def test_a_pages_blocks_run_in_order(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", SOURCES, ids=lambda path: path.name)
-def test_docstring_examples(path, tmp_path, monkeypatch):
+def test_docstring_examples(path, tmp_path, monkeypatch, request):
+    if path.stem == "distributed":
+        request.getfixturevalue("dask_client")
     monkeypatch.chdir(tmp_path)
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     result = doctest.testmod(module)

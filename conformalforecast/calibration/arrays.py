@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.adapters.origins import Prediction
 from conformalforecast.core.alignment import locate_windows
-from conformalforecast.core.arrays import Array
+from conformalforecast.core.arrays import Array, stack_tables
 from conformalforecast.core.checks import as_floats, check_shape, known_values, read_floats
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import BAND, SPREAD, Forecasts, midpoint
@@ -90,7 +90,7 @@ def read_windows(
     else:
         predictions = [forecaster._forecast_array(matrix, quantiles) for matrix in matrices]
     by_series = np.arange(origins.size).reshape(len(matrices), count).T.ravel()
-    prediction = Prediction.stack(predictions).take(by_series)
+    prediction = stack_tables(predictions).take(by_series)
     forecasts, schema = read_prediction(schema, prediction, codes, origins, columns)
     forecasts = replace(forecasts, actual=actual.reshape(-1, forecaster.horizon))
     return forecasts, revealed.recoded(codes), schema

@@ -19,7 +19,7 @@ from conformalforecast.calibration.ledger import Ledger, newest_errors, verdicts
 from conformalforecast.calibration.options import Options
 from conformalforecast.calibration.request import Request
 from conformalforecast.core.alignment import locate
-from conformalforecast.core.arrays import Array, grown
+from conformalforecast.core.arrays import Array, grown, take_steps
 from conformalforecast.core.checks import check_between
 from conformalforecast.core.distribution import Distribution, Issued
 from conformalforecast.core.engine import Engine, Outcomes
@@ -476,6 +476,7 @@ class Calibrator:
 
     @property
     def _error_paths(self) -> ErrorPaths | None:
+        """The backtest's newest paths of signed errors."""
         backtest = self._engine._kept_backtest
         return self._paths if backtest is None else ErrorPaths.of(backtest)
 
@@ -513,9 +514,7 @@ class Calibrator:
         origins = rows.origins
         if origins is None:
             last_known = later_of(past.actuals.last, self._ledger.learned_until)
-            origins = implied_origins(
-                rows, grown(last_known, len(schema.ids), -NEVER), self.horizon
-            )
+            origins = implied_origins(rows, last_known, self.horizon)
         pivot = Pivot.of(rows, origins, self.horizon)
         forecasts, schema = read_forecasts(schema, rows, pivot, history_rows)
         if schema.names.target in rows.frame.columns and (np.diff(pivot.series) == 0).any():
@@ -537,19 +536,25 @@ class Calibrator:
             )
 
         # Nothing has changed up to here, and nothing below can fail.
-        first_origins, _ = date_range(forecasts.series, forecasts.origin, len(schema.ids))
-        first_origins[first_origins == NEVER] = -NEVER
-        self._ledger.expire(first_origins)
-        # The intervals of calibration windows are not recorded: their actuals were counted then.
-        last_origins = grown(self._evidence.last_origin, len(schema.ids), -NEVER)
-        is_new = forecasts.origin > last_origins[forecasts.series]
-        if is_new.any():
-            kept = self._engine._to_keep(distribution.issued)
-            self._ledger.record(kept if is_new.all() else kept.take(np.flatnonzero(is_new)))
+        first_origins = self._record(distribution.issued, len(schema.ids))
         if len(history.values):
             self._remember(past, first_origins)
         self._schema = schema
         return result.to_native()
+
+    def _record(self, issued: Issued, series: int) -> Array:
+        """Keep intervals for `observe`. Returns each series' first origin among them, or `-NEVER`."""
+        forecasts = issued.forecasts
+        first_origins, _ = date_range(forecasts.series, forecasts.origin, series)
+        first_origins[first_origins == NEVER] = -NEVER
+        self._ledger.expire(first_origins)
+        # The actuals of calibration windows were counted then.
+        last_origins = grown(self._evidence.last_origin, series, -NEVER)
+        is_new = forecasts.origin > last_origins[forecasts.series]
+        if is_new.any():
+            kept = self._engine._to_keep(issued)
+            self._ledger.record(kept if is_new.all() else kept.take(np.flatnonzero(is_new)))
+        return first_origins
 
     def _overlaps(self, forecasts: Forecasts) -> Array:
         """Which rows have an origin before actuals that the bounds already rest on."""
@@ -566,10 +571,8 @@ class Calibrator:
         late_totals = self.method.expiry + 1 if self.method.cumulative else 0
         memory = max(self._engine._memory, SCALE_SPAN + self._pooling.lag, late_totals)
         start = now - self.horizon - memory
-        errors = (
-            past.errors.padded(len(now)).since(start) if self._engine._reads_errors else NO_HISTORY
-        )
-        self._past = Past(actuals.since(start), errors)
+        errors = past.errors.padded(len(now)) if self._engine._reads_errors else NO_HISTORY
+        self._past = Past(actuals.since(start), errors.since(start))
 
     def _from_now(self, forecasts: Forecasts) -> Forecasts:
         """Arrays have no dates, so their forecasts are taken to start where each history ends."""
@@ -598,10 +601,9 @@ class Calibrator:
             return
         missed = engine._missed(issued, actual, score)
         engine.learn(Outcomes._at(rows, step, engine.scorer, issued, score, missed))
-        self._ledger.count(
-            forecasts.series, slice(None), verdicts(engine.scorer, issued.bounds, actual)
-        )
-        first_step = forecasts.take_steps(slice(1))
+        counts = verdicts(engine.scorer, issued.bounds, actual)
+        self._ledger.count(forecasts.series, slice(None), counts)
+        first_step = take_steps(forecasts, slice(1))
         errors = History.of_errors(first_step) if engine._reads_errors else NO_HISTORY
         past = self._past.merged(History.from_actuals(first_step), errors)
         self._remember(past, past.actuals.last)

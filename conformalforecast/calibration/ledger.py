@@ -7,7 +7,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, Table, find, grown, map_arrays, stable_order
+from conformalforecast.core.arrays import (
+    Array,
+    Table,
+    find,
+    grown,
+    map_arrays,
+    stable_order,
+    stack_tables,
+    take_steps,
+)
 from conformalforecast.core.distribution import Issued
 from conformalforecast.core.engine import Engine, Outcomes
 from conformalforecast.core.history import NEVER, History, date_range, later_of
@@ -114,7 +123,7 @@ class Ledger:
         kept = [_hand_over(older, batch) for older in self.batches]
         self.batches = [older for older in kept if len(older.written)]
         if self.batches and self.batches[-1].actual.size + batch.actual.size <= _SMALL_BATCH:
-            batch = Batch.stack([self.batches.pop(), batch])
+            batch = stack_tables([self.batches.pop(), batch])
         self.batches.append(batch)
 
     def expire(self, series_now: Array) -> None:
@@ -147,7 +156,7 @@ class Ledger:
             if self.scorer.cumulative or self.scorer.joint:
                 start, stop = 0, self.horizon
             steps = slice(start, min(stop, self.horizon))
-            part = batch.take_steps(steps)
+            part = take_steps(batch, steps)
             part = part if len(rows) == len(series) else part.take(rows)
 
             # Moving the origin makes the cut table's first column its step 1.
@@ -167,7 +176,7 @@ class Ledger:
     def teach(self, engine: Engine, changes: Sequence[Change], series: int) -> None:
         """Give the engine the outcomes that are new, and the corrections of earlier ones."""
         by_batch = [change.outcomes(engine) for change in changes]
-        fresh, before, after = map(Outcomes.stack, zip(*by_batch, strict=True))
+        fresh, before, after = map(stack_tables, zip(*by_batch, strict=True))
         # The order of the batches must not matter.
         engine._learn_all(fresh.take(stable_order(fresh.step * series + fresh.series)))
         engine._revise(before, after)

@@ -112,16 +112,16 @@ class Options(Saved):
     @property
     def quantile_levels(self) -> list[float]:
         """The quantiles asked of the model, rising. Empty if the score needs none."""
-        return list(self.inputs.quantiles)
+        if not self.CONSUMES_QUANTILES:
+            return []
+        _, below, above = self._tail_rates
+        return sorted(rounded(probability) for probability in (*below, *(1 - above)))
 
     @property
     def inputs(self) -> Inputs:
         """What the method reads besides points and actuals. Override it to read more."""
-        quantiles = []
-        if self.CONSUMES_QUANTILES:
-            _, below, above = self._tail_rates
-            quantiles = sorted(rounded(probability) for probability in (*below, *(1 - above)))
-        return Inputs(quantiles=tuple(quantiles), by=self.by, columns=self.scorer.score.columns)
+        quantiles, columns = tuple(self.quantile_levels), self.scorer.score.columns
+        return Inputs(quantiles=quantiles, by=self.by, columns=columns)
 
     @cached_property
     def scorer(self) -> Scorer:

@@ -57,9 +57,7 @@ class Request:
         if len(self.probabilities):
             values = distribution.quantiles(self.probabilities)
         if np.isnan(bounds).any() or np.isnan(values).any():
-            unserved = np.isnan(
-                np.concatenate([np.maximum(bounds[..., 0], bounds[..., 1]), values], 2)
-            )
+            unserved = np.concatenate([np.isnan(bounds).any(axis=-1), np.isnan(values)], axis=2)
             unserved &= forecasts.is_forecast[..., None]
             if unserved.any():
                 raise self._refusal(unserved, forecasts.series, schema, series)

@@ -116,20 +116,35 @@ class Table:
     """
 
     def take(self: T, rows: RowIndex) -> T:
+        """Some rows of the table.
+
+        Args:
+            rows: Their positions, or a slice.
+
+        Returns:
+            A table of the same kind.
+
+        Examples:
+            >>> from conformalforecast import Forecasts
+            >>> Forecasts(np.arange(3), np.zeros(3), np.zeros((3, 1))).take(np.array([2])).series
+            array([2])
+        """
         if isinstance(rows, slice):
             return map_arrays(lambda array: array[rows], self)
         return map_arrays(lambda array: array.take(rows, axis=0), self)
 
-    def take_steps(self: T, steps: slice) -> T:
-        return map_arrays(
-            lambda array: array[:, steps] if array.ndim > 1 and array.shape[1] > 1 else array, self
-        )
 
-    @classmethod
-    def stack(cls: type[T], tables: Sequence[T]) -> T:
-        if len(tables) == 1:
-            return tables[0]
-        return map_arrays(lambda *arrays: np.concatenate(arrays), *tables)
+def take_steps(table: T, steps: slice) -> T:
+    return map_arrays(
+        lambda array: array[:, steps] if array.ndim > 1 and array.shape[1] > 1 else array, table
+    )
+
+
+def stack_tables(tables: Sequence[T]) -> T:
+    """The rows of several tables of one kind, as one table."""
+    if len(tables) == 1:
+        return tables[0]
+    return map_arrays(lambda *arrays: np.concatenate(arrays), *tables)
 
 
 def map_arrays(operation: Callable[..., Array], first: Any, *others: Any) -> Any:

@@ -160,6 +160,7 @@ class Engine(Saved, ABC):
         [-19.0, 19.0]
     """
 
+    TAG = "engine"
     ADAPTS: ClassVar[bool] = False
     """Whether `observe` and `update` pass their outcomes to `learn`."""
 

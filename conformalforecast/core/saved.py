@@ -45,8 +45,10 @@ def to_plain(value: Any) -> Any:
     """The value with each `Saved` object turned into a dict that has a `$tag`."""
     if isinstance(value, Saved):
         kind = type(value)
-        code = {} if "TAG" in vars(kind) else {"$code": _fingerprint(kind), "$python": _PYTHON}
-        return {"$tag": _tag(kind), **code, **to_plain(value._saved_state())}
+        marks = {"$tag": _tag(kind)}
+        if "TAG" not in vars(kind):
+            marks |= {"$code": _fingerprint(kind), "$python": _PYTHON, "$module": kind.__module__}
+        return marks | to_plain(value._saved_state())
     if isinstance(value, dict):
         if bad := [key for key in value if not isinstance(key, str) or key.startswith("$")]:
             raise InvalidInput(f"Cannot save the key {bad[0]!r}. Use text with no leading '$'.")
@@ -97,31 +99,34 @@ def _class_of(saved: State) -> type[Saved]:
             f"was saved: its code has changed, or there are several. Set TAG = {name!r} in the "
             "class that should load it."
         )
-    return matching[-1]
+    same_module = [kind for kind in matching if kind.__module__ == saved.get("$module")]
+    return (same_module or matching)[-1]
 
 
 def _fingerprint(kind: type) -> str:
     """A hash of what a user's class does. Comments, docstrings and layout do not enter it."""
+    # The values of fields are in the file, so their defaults do not matter.
+    fields = {field.name for field in dataclasses.fields(kind)}
     words: list[str] = []
-    for base in kind.__mro__:
-        if _is_ours(base):
-            words.append(vars(base).get("TAG", ""))
-        elif base.__module__ not in ("builtins", "abc"):
-            # The values of fields are in the file, so their defaults do not matter.
-            fields = {field.name for field in dataclasses.fields(kind)}
-            for name, member in sorted(vars(base).items()):
-                is_generated = name.startswith("__") and name != "__post_init__"
-                if not is_generated and name not in fields:
-                    words += _words(member)
-    return hashlib.sha256(" ".join(filter(None, words)).encode()).hexdigest()[:16]
+    for own in kind.__mro__:
+        if _is_ours(own) or own.__module__ in ("builtins", "abc"):
+            continue
+        # Of our classes only the parents' tags enter, which no later release changes.
+        words += [vars(parent).get("TAG", "") for parent in own.__bases__ if _is_ours(parent)]
+        for name, member in sorted(vars(own).items()):
+            is_generated = name.startswith("__") and name != "__post_init__"
+            if not is_generated and name not in fields:
+                words += _words(member)
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
 
 
 def _words(member: Any) -> Iterator[str]:
     """The names, constants and operators in a class's member."""
-    member = getattr(member, "fget", getattr(member, "__func__", member))
+    for wrapped in ("fget", "func", "__func__"):  # Properties, and class and static methods.
+        member = getattr(member, wrapped, member)
     if isinstance(member, FunctionType):
         yield member.__name__
-        yield from _words(member.__code__)
+        yield from _words((member.__code__, member.__defaults__))
         for cell in member.__closure__ or ():
             if isinstance(cell.cell_contents, _CONSTANTS):
                 yield from _words(cell.cell_contents)

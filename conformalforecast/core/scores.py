@@ -40,6 +40,7 @@ class Score(Saved):
         [6.0, 10.0]
     """
 
+    TAG = "distance"
     CONSUMES_QUANTILES: ClassVar[bool] = False
 
     @property

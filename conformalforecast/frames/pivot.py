@@ -85,6 +85,7 @@ class Pivot:
 
 def implied_origins(rows: Rows, last_known: Array, horizon: int) -> Array:
     """The origin of each row of a frame that has no cutoff column, and so one origin a series."""
+    last_known = grown(last_known, len(rows.schema.ids), -NEVER)
     first, last = date_range(rows.series, rows.dates, len(last_known))
     # A short forecast that starts soon after the last actual, though not straight after, may be
     # a later forecast or one whose first rows were dropped. Its last step can settle which.

@@ -44,6 +44,8 @@ class Method(Options):
         [11.0, 11.0]
     """
 
+    TAG = "method"
+
     def fit_engine(self, job: CalibrationJob) -> Engine:
         """Work out the fitted state. Override it to return an `Engine` of your own.
 

@@ -71,6 +71,8 @@ class SplitEngine(Engine):
         columns = {name: job.backtest.columns[name] for name in job.scorer.score.columns}
         engine = cls(job.scorer, job.tiers, replace(job.backtest, columns=columns), **fields)
         if not job.from_arrays:
+            # Every forecast asks the first tier. The others wait until one needs them.
+            engine._calibrated(0)
             return engine
         # The arrays are the user's, so only the thresholds are kept.
         given = {number: engine._calibrated(number) for number in range(len(job.tiers))}

@@ -16,6 +16,8 @@ from conformalforecast.core.arrays import Array
 Plain = dict[str, Any]
 
 _TAGS = {
+    "Method": "method",
+    "Score": "distance",
     "SplitConformal": "split",
     "ConformalizedQuantileRegression": "cqr",
     "WeightedSplit": "weighted",
@@ -148,11 +150,12 @@ def _pooling(method: Plain, layout: Plain, pipeline: Plain) -> Plain:
     born = pipeline["past"]["actuals"]["born"]
     # Histories that `fit` read from its windows begin on date 1, and all others earlier.
     from_arrays = layout["keys"]["grid"] is None and born.min(initial=1) >= 1
+    has_no_point = layout["quantiles"] and not layout["learns"]
     return {
         "scope": "series" if method["pooling"] == "auto" and not has_pool else method["pooling"],
         "lag": max(pipeline["lag"], 1),
         "profile": profile and profile["means"],
-        "sized_by": "lowest quantile" if from_arrays and not layout["learns"] else "point",
+        "sized_by": "lowest quantile" if from_arrays and has_no_point else "point",
     }
 
 

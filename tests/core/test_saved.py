@@ -109,3 +109,14 @@ def test_a_users_engine_may_hold_one_of_ours(tmp_path):
 
     Doubled().fit(*scores(*range(1, 10))).save(tmp_path / "state")
     assert band_at(cf.load(tmp_path / "state")) == [-18, 18]
+
+
+def test_the_same_code_in_two_modules(tmp_path):
+    def define_in(module, factor):
+        namespace = {"__name__": module, "FACTOR": factor}
+        exec(SOURCE.format(change="* FACTOR", first_line="").replace("Mine", "Twin"), namespace)
+        return namespace["Twin"]
+
+    define_in("first", 2)().fit(*scores(*range(1, 10))).save(tmp_path / "state")
+    define_in("second", 5)
+    assert band_at(cf.load(tmp_path / "state")) == [-18, 18]

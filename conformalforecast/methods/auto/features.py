@@ -19,7 +19,7 @@ VERSION = 1
 _LAST = 1e-9
 
 
-class Known(NamedTuple):
+class KnownAtOrigin(NamedTuple):
     """What is known at N origins about forecasts of H steps. NaN is unknown; None is not used."""
 
     point: Array  # (N, H)
@@ -29,8 +29,8 @@ class Known(NamedTuple):
     band: Array | None = None  # (N, H, 2): the model's own interval
     covariates: Array | None = None  # (N, H, F)
 
-    def take(self, rows: Array | slice) -> Known:
-        return Known._make(None if part is None else part[rows] for part in self)
+    def take(self, rows: Array | slice) -> KnownAtOrigin:
+        return KnownAtOrigin._make(None if part is None else part[rows] for part in self)
 
 
 class Features(NamedTuple):
@@ -138,7 +138,7 @@ def _columns(values: Array, length: int = 0) -> Array:
     return out
 
 
-def _describe(inputs: Known, season: int) -> _Raw:
+def _describe(inputs: KnownAtOrigin, season: int) -> _Raw:
     raw, point = _Raw(), _columns(inputs.point)
     steps = np.arange(1.0, len(point) + 1)[:, None]
     raw.plain += [np.log(steps), 1 / steps]
@@ -164,7 +164,7 @@ def _describe(inputs: Known, season: int) -> _Raw:
     return raw
 
 
-def magnitude(inputs: Known) -> Array:
+def magnitude(inputs: KnownAtOrigin) -> Array:
     """The size of each forecast, (N,)."""
     return np.abs(np.nan_to_num(inputs.point)).mean(axis=1, dtype=float)
 
@@ -178,13 +178,13 @@ def _own_scale(raw: _Raw, size: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def own_scale(inputs: Known, season: int) -> Array:
+def own_scale(inputs: KnownAtOrigin, season: int) -> Array:
     """How much each series varies at its origin; NaN if it is too new or has never moved."""
     return _own_scale(_describe(inputs, season), magnitude(inputs))
 
 
 @np.errstate(all="ignore")
-def features(inputs: Known, season: int, unit: float, ratio: float) -> Features:
+def features(inputs: KnownAtOrigin, season: int, unit: float, ratio: float) -> Features:
     """Build the features, NaN where they cannot be known.
 
     A series with no scale of its own gets `ratio` times its forecast, or else the panel's `unit`.

@@ -13,7 +13,7 @@ from conformalforecast.core.saved import State
 from conformalforecast.methods.auto import network
 from conformalforecast.methods.auto.features import (
     Features,
-    Known,
+    KnownAtOrigin,
     features,
     magnitude,
     own_scale,
@@ -43,7 +43,7 @@ class Learner:
     growth: Array  # (H,): typical scaled error at each step
     weights: list[Array]
 
-    def predict(self, inputs: Known, fold: Array | None = None) -> Array:
+    def predict(self, inputs: KnownAtOrigin, fold: Array | None = None) -> Array:
         """Uncalibrated `QUANTILES` of the actuals, (N, H, Q), averaged over the networks.
 
         `inputs` needs the parts and the H that were learned from. With `fold`, each row gets only
@@ -82,7 +82,7 @@ class Learner:
             season, state["unit"], state["ratio"], *moments, state["growth"], state["weights"]
         )
 
-    def _features(self, inputs: Known) -> Features:
+    def _features(self, inputs: KnownAtOrigin) -> Features:
         if inputs.covariates is not None:
             mean, deviation = self.covariate_moments
             scores = (inputs.covariates - mean) / deviation
@@ -138,7 +138,7 @@ def _growth(errors: Array) -> Array:
     return np.exp(_snap(line, 64).astype(float))
 
 
-def _shortened(inputs: Known, season: int, rng: np.random.Generator) -> Known:
+def _shortened(inputs: KnownAtOrigin, season: int, rng: np.random.Generator) -> KnownAtOrigin:
     """The same rows as if their series were new: backtests hold few such, and the future will."""
     kept = ((2 * max(season, 3) + 1) * rng.random(len(inputs.point)) ** 2).astype(int)
 
@@ -149,7 +149,7 @@ def _shortened(inputs: Known, season: int, rng: np.random.Generator) -> Known:
     return inputs._replace(past=cut(inputs.past), errors=cut(inputs.errors), age=age)
 
 
-def _prepare(inputs: Known, errors: Array, season: int) -> Learner:
+def _prepare(inputs: KnownAtOrigin, errors: Array, season: int) -> Learner:
     """A learner that can build features but has no networks yet."""
     rows = np.linspace(0, len(errors) - 1, min(len(errors), 2000)).astype(int)
     sample = inputs.take(rows)
@@ -166,7 +166,7 @@ def _prepare(inputs: Known, errors: Array, season: int) -> Learner:
 
 
 def _training_rows(
-    learner: Learner, inputs: Known, rng: np.random.Generator
+    learner: Learner, inputs: KnownAtOrigin, rng: np.random.Generator
 ) -> tuple[Features, Array]:
     """Features of every row, then of shortened copies of a tenth; and the row each came from."""
     total = len(inputs.point)
@@ -182,7 +182,7 @@ def _training_rows(
 
 
 def learn(
-    inputs: Known, actual: Array, series: Array, origin: Array, season: int = 1
+    inputs: KnownAtOrigin, actual: Array, series: Array, origin: Array, season: int = 1
 ) -> tuple[Learner, Array] | None:
     """Fit to `actual`, (N, H), NaN where unobserved; `series` and `origin` are (N,) integers.
 

@@ -10,7 +10,7 @@ from conformalforecast.core.arrays import Array, grown
 from conformalforecast.core.forecasts import BAND, COVARIATE, Forecasts
 from conformalforecast.core.history import NEVER, History, Past
 from conformalforecast.core.saved import State
-from conformalforecast.methods.auto.features import Known, history_length
+from conformalforecast.methods.auto.features import KnownAtOrigin, history_length
 
 # Features bridge a missing actual or two, but not a history that was never brought up to date.
 _MOST_STALE_DATES = 2
@@ -48,7 +48,7 @@ class Sources:
             known &= _is_fresh(past.errors, forecasts, 0)
         return known
 
-    def read(self, forecasts: Forecasts, past: Past, steps: Array) -> Known:
+    def read(self, forecasts: Forecasts, past: Past, steps: Array) -> KnownAtOrigin:
         """Totals are divided by their `steps`, so that they compare with a series' past values."""
         window = forecasts.series, forecasts.origin - self.memory + 1, self.memory
         age = np.maximum(forecasts.origin - _born(past.actuals, forecasts) + 1, 0)
@@ -57,7 +57,7 @@ class Sources:
             for name, codes in self.covariates.items()
             for layer in _layers(forecasts.columns[name], codes)
         ]
-        return Known(
+        return KnownAtOrigin(
             point=_without_holes(forecasts.point / steps),
             past=past.actuals.window(*window) if self.history else None,
             age=age if self.history else None,

@@ -44,6 +44,7 @@ class OnlineMethod(Method, ABC):
         [-9.0, 9.0]
     """
 
+    TAG = "online method"
     IS_ONLINE: ClassVar[bool] = True
     _OTHER_LEVEL_ADVICE: ClassVar[str] = (
         " An online method keeps only the scores that its own levels need, so add this one to them."

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from conformalforecast.methods.auto import network
-from conformalforecast.methods.auto.features import Known, history_length
+from conformalforecast.methods.auto.features import KnownAtOrigin, history_length
 from conformalforecast.methods.auto.folds import split
 from conformalforecast.methods.auto.learner import band, learn
 from conformalforecast.methods.auto.network import QUANTILES
@@ -27,7 +27,9 @@ def backtest(count=40, windows=20, seed=0):
     point = np.repeat(past.mean(axis=1, keepdims=True), STEPS, axis=1)
     series, origin = np.divmod(np.arange(len(y)), windows)
     own = point[..., None] + past.std(axis=1)[:, None, None] * [-1, 1]
-    inputs = Known(point, past, origin + known, past - point[:, :1], own, promo[:, known:, None])
+    inputs = KnownAtOrigin(
+        point, past, origin + known, past - point[:, :1], own, promo[:, known:, None]
+    )
     return inputs, actual, series, origin
 
 
@@ -75,7 +77,9 @@ def test_a_row_does_not_depend_on_its_batch(fitted):
 def test_degenerate_rows_get_finite_ordered_quantiles(fitted, value, known, forecast):
     past, point = np.full((1, known), value), np.full((1, STEPS), forecast)
     own, covariates = np.full((1, STEPS, 2), value), np.full((1, STEPS, 1), np.nan)
-    quantiles = fitted[0].predict(Known(point, past, np.array([known]), past, own, covariates))
+    quantiles = fitted[0].predict(
+        KnownAtOrigin(point, past, np.array([known]), past, own, covariates)
+    )
     assert np.isfinite(quantiles).all()
     assert (np.diff(quantiles) > 0).all()
 
@@ -85,7 +89,7 @@ def test_degenerate_rows_get_finite_ordered_quantiles(fitted, value, known, fore
 def test_each_input_works_alone(part, season):
     inputs, actual, series, origin = backtest(count=3)
     actual[:, -1] = np.nan
-    inputs = Known(inputs.point, **({part: getattr(inputs, part)} if part else {}))
+    inputs = KnownAtOrigin(inputs.point, **({part: getattr(inputs, part)} if part else {}))
     learner, held_out = learn(inputs, actual, series, origin, season)
     assert np.isfinite(held_out).all()
     assert (np.diff(learner.predict(inputs)) > 0).all()
