@@ -75,6 +75,8 @@ def cases(series, **shape):
         "Nine levels and three quantiles": frames(
             cf.SplitConformal(level=range(10, 91, 10)), quantiles=[0.1, 0.5, 0.9]
         ),
+        "Two other levels, Split": frames(cf.SplitConformal(), level=[50, 80]),
+        "Two other levels, ACI": frames(cf.AdaptiveConformalInference(), level=[50, 80]),
         "`by`, a group for every 100 series": frames(cf.SplitConformal(by="group")),
         "`joint` and `cumulative`": frames(
             cf.SplitConformal(level=50, joint=True, cumulative=True)

@@ -167,51 +167,36 @@ def time_report():
     return seconds(lambda: evaluate_frame(cv, "m"), budget=6)
 
 
-def beside_peer(label, target, function, *arguments):
+def beside_peer(label, function, *arguments):
     ours, theirs = (run_apart(function, *arguments, peer=peer) for peer in (False, True))
-    return label, ours, theirs, "Nixtla", theirs / ours, target
+    return label, ours, theirs, "Nixtla", theirs / ours
+
+
+def alone(label, figure):
+    return label, figure, "", "", ""
 
 
 def array_rows():
     cases = [
-        (SPLIT, "fit", (10000, 50, 24), "3 x"), (CQR, "fit", (10000, 50, 24), "3 x"),
-        (ACI, "fit", STREAM, "10 x"), (ACI, "update", STREAM, "5 x"),
-        (NEXCP, "fit", STREAM, "2 x"), (NEXCP, "update + interval", STREAM, "10 x"),
-        (AGACI, "fit", (100, 200, 12), "2 x"),
-        (SPCI, "fit", (3, 200, 4), "10 x"), (SPCI, "update", (3, 200, 4), "50 x"),
-        *[(name, "fit", TINY, "0.001 s") for name in (SPLIT, CQR)],
-        *[(name, "fit", TINY, "0.02 s") for name in (ACI, AGACI, NEXCP)],
+        (SPLIT, "fit", (10000, 50, 24)), (CQR, "fit", (10000, 50, 24)),
+        (ACI, "fit", STREAM), (ACI, "update", STREAM),
+        (NEXCP, "fit", STREAM), (NEXCP, "update + interval", STREAM),
+        (AGACI, "fit", (100, 200, 12)),
+        (SPCI, "fit", (3, 200, 4)), (SPCI, "update", (3, 200, 4)),
+        *[(name, "fit", TINY) for name in (SPLIT, CQR, ACI, AGACI, NEXCP)],
     ]  # fmt: skip
-    for name, call, shape, target in cases:
-        yield beside_peer(
-            f"{SHORT[name]} `{call}`, {shape}", target, time_arrays, name, call, shape
-        )
-    yield (
-        f"PID `fit`, {TINY}",
-        run_apart(time_arrays, "ConformalPID", "fit", TINY),
-        "",
-        "",
-        "",
-        "0.02 s",
-    )
-    yield beside_peer("`import conformalforecast`", "1 x", time_import)
+    for name, call, shape in cases:
+        yield beside_peer(f"{SHORT[name]} `{call}`, {shape}", time_arrays, name, call, shape)
+    yield alone(f"PID `fit`, {TINY}", run_apart(time_arrays, "ConformalPID", "fit", TINY))
+    yield beside_peer("`import conformalforecast`", time_import)
 
 
 def adapter_rows():
     for model, count in (("SeasonalNaive", 3000), ("LGBMRegressor", 500)):
-        yield beside_peer(
-            f"`calibrate_cv`, {model}, {count} series", "2 x", time_backtest, model, count
-        )
+        yield beside_peer(f"`calibrate_cv`, {model}, {count} series", time_backtest, model, count)
     for model, count in (("AutoETS", 30), ("NHITS", 100)):
         ours, bare = (run_apart(time_backtest, model, count, bare) for bare in (False, True))
-        yield (
-            f"`calibrate_cv`, {model}, {count} series",
-            ours,
-            bare,
-            "the library",
-            bare / ours,
-            "0.95 x",
-        )
+        yield f"`calibrate_cv`, {model}, {count} series", ours, bare, "the library", bare / ours
 
 
 def frame_rows():
@@ -219,16 +204,16 @@ def frame_rows():
     for library in ("pandas", "polars"):
         ours, memory = run_apart(time_frames, library)
         label = f"`calibrate_frame` + `conformalize`, {library}, (100000, 10, 12)"
-        yield label, ours, by_hand, "pandas groupby", by_hand / ours, "3 x"
+        yield label, ours, by_hand, "pandas groupby", by_hand / ours
         if library == "pandas":
-            yield "Its peak memory", f"{memory:.1f} x input", "", "", "", "3 x input"
-    yield "AutoConformal on that panel", run_apart(time_auto), "", "", "", "60 s"
-    yield "`evaluate_frame`, 12 million rows", run_apart(time_report), "", "", "", "3 s"
+            yield alone("Its peak memory", f"{memory:.1f} x input")
+    yield alone("AutoConformal on that panel", run_apart(time_auto))
+    yield alone("`evaluate_frame`, 12 million rows", run_apart(time_report))
     for name in (SPLIT, ACI, "AutoConformal"):
         label = f"`observe` + `conformalize`, {SHORT.get(name, name)}, 100,000 series, 14 steps"
-        yield label, run_apart(time_day, name), "", "", "", "2 s"
+        yield alone(label, run_apart(time_day, name))
 
 
 def main():
-    header = ["Work", "Ours (s)", "Peer (s)", "Peer", "Times faster", "Target"]
+    header = ["Work", "Ours (s)", "Peer (s)", "Peer", "Times faster"]
     print_table(header, itertools.chain(array_rows(), adapter_rows(), frame_rows()))

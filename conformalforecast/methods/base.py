@@ -297,17 +297,13 @@ class Method(Options):
         assert backtest.actual is not None
         is_scored = backtest.is_forecast & ~np.isnan(backtest.actual)
         needed = self._scores_needed(backtest.horizon)
-        evidence = Evidence.of(
-            self, schema, backtest, is_scored, needed, is_part=sample is not None
-        )
-        if sample is not None:
-            return self._fitted(
-                schema, backtest, history, evidence, sample._pooling, sample._engine
-            )
+        is_part = sample is not None
+        evidence = Evidence.of(self, schema, backtest, is_scored, needed, is_part=is_part)
         # Only a history of its own reaches back a season from the backtest's first origins.
         season = schema.grid.season_length() if schema.grid and len(history) else 1
-        pooling = self._plan_pooling(self.pooling, backtest.horizon, season)
-        return self._fitted(schema, backtest, history, evidence, pooling)
+        planned = self._plan_pooling(self.pooling, backtest.horizon, season)
+        pooling, pools = (sample._pooling, sample._engine) if sample else (planned, None)
+        return self._fitted(schema, backtest, history, evidence, pooling, pools)
 
     def _fitted(
         self,

@@ -87,9 +87,8 @@ class SplitEngine(Engine):
     def thresholds_at(self, forecasts: ScaledForecasts, rates: Array, level: int) -> Array:
         def look_up(number: int, part: ScaledForecasts, _: RowIndex, rates: Array | None) -> Array:
             backtest = self._rows_of(number, part.series).with_band_of(level)
-            return self._table(number, backtest, rates).look_up(
-                self.tiers[number], self.scorer, part
-            )
+            table = self._table(number, backtest, rates)
+            return table.look_up(self.tiers[number], self.scorer, part)
 
         at_rates, widest = partial(look_up, rates=rates), partial(look_up, rates=None)
         return pooled_thresholds(self.tiers, self.scorer, forecasts, at_rates, widest)
