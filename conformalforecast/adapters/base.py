@@ -57,6 +57,29 @@ class ForecasterAdapter(ABC):
             `forecast` need it; the array methods do not.
         freq: A pandas or polars frequency, or a whole number. Inferred if left out.
         model_name: The name of the forecast column.
+        id_col: The column of ids, here and in all later frames.
+        time_col: The column of dates.
+        target_col: The column of actuals.
+
+    Attributes:
+        horizon: The number of steps in a forecast.
+        freq: The frequency as it was given, so None where it is inferred.
+        model_name: The name of the forecast column.
+
+    Raises:
+        InvalidInput: `horizon` is not a whole number from 1 to 100,000, or `train_df` is malformed,
+            has a gap or does not fit `freq`.
+
+    Examples:
+        >>> import pandas as pd
+        >>> class Mean(ForecasterAdapter):
+        ...     def predict(self, history):
+        ...         return history.mean(axis=1, keepdims=True).repeat(self.horizon, axis=1)
+        >>> df = pd.DataFrame({"unique_id": "a", "ds": [1, 2, 3], "y": [1.0, 2.0, 6.0]})
+        >>> Mean(horizon=2, train_df=df, model_name="mean").forecast()
+          unique_id  ds  cutoff  mean
+        0         a   4       3   3.0
+        1         a   5       3   3.0
     """
 
     _QUANTILE_ADVICE = "Give it a `predict_quantiles` method"
@@ -80,14 +103,68 @@ class ForecasterAdapter(ABC):
 
     @abstractmethod
     def predict(self, history: Array) -> Array:
-        """(series, step) forecasts from a (series, time) history."""
+        """Forecast from an array of histories. Every subclass writes it.
+
+        Args:
+            history: (series, time), oldest first. For the adapters of libraries, rows follow `ids`,
+                and NaN pads a short series on the left.
+
+        Returns:
+            (series, step) forecasts.
+
+        Raises:
+            InvalidInput: In the adapters of libraries, the history is malformed, the model fails on
+                it, or it needs covariates on dates that `train_df` does not hold.
+
+        Examples:
+            >>> class LastValue(ForecasterAdapter):
+            ...     def predict(self, history):
+            ...         return history[:, -1:].repeat(self.horizon, axis=1)
+            >>> LastValue(horizon=2).predict(np.array([[1.0, 2.0], [7.0, 5.0]])).tolist()
+            [[2.0, 2.0], [5.0, 5.0]]
+        """
 
     def predict_quantiles(self, history: Array, quantiles: Sequence[float]) -> Array:
-        """(series, quantile, step) forecasts from a (series, time) history."""
+        """Forecast quantiles from an array of histories. Override it if the model has them.
+
+        Args:
+            history: As for `predict`.
+            quantiles: Probabilities between 0 and 1.
+
+        Returns:
+            (series, quantile, step) forecasts, in the order of `quantiles`.
+
+        Raises:
+            InvalidInput: In the adapters of libraries, as for `predict`, or a probability is not
+                between 0 and 1.
+            UnsupportedCapability: The model has no quantiles, or not these.
+
+        Examples:
+            >>> class Empirical(ForecasterAdapter):
+            ...     def predict(self, history):
+            ...         return self.predict_quantiles(history, [0.5])[:, 0]
+            ...     def predict_quantiles(self, history, quantiles):
+            ...         values = np.quantile(history, quantiles, axis=1).T
+            ...         return values[:, :, None].repeat(self.horizon, axis=2)
+            >>> Empirical(horizon=2).predict_quantiles(np.arange(11.0)[None], [0.1, 0.9]).tolist()
+            [[[1.0, 1.0], [9.0, 9.0]]]
+        """
         raise self._no_quantiles()
 
     def supports(self, capability: type[Capability]) -> bool:
-        """Whether this forecaster, as configured, has the capability."""
+        """Whether this forecaster, as configured, has a capability.
+
+        Args:
+            capability: A subclass of `Capability`, such as `SupportsQuantiles`.
+
+        Returns:
+            True if it has. Override this method to claim a capability of your own.
+
+        Examples:
+            >>> from conformalforecast.adapters import CallableAdapter
+            >>> CallableAdapter(lambda y: y[:, -1:], horizon=1).supports(SupportsQuantiles)
+            False
+        """
         return capability is SupportsQuantiles and self._has_quantiles()
 
     @property
@@ -161,15 +238,32 @@ class ForecasterAdapter(ABC):
     ) -> Any:
         """Forecast the last windows of `train_df`, each from the data before it.
 
+        Calls with the same `n_windows`, `step_size` and `refit` share their forecasts.
+
         Args:
             n_windows: Windows per series. A short series keeps as many as it has.
             step_size: Dates between one origin and the next.
             refit: Fit once (False), at every window (True), or every so many windows.
-            quantiles: Quantile columns to add.
+            quantiles: Probabilities for quantile columns to add, such as `{model}-lo-80` for 0.1.
             partial: Add the newest origins, whose later steps have no actual yet.
 
         Returns:
             A long frame of ids, dates, cutoffs, actuals, forecasts and covariates.
+
+        Raises:
+            InsufficientCalibrationSamples: The series are too short for any window.
+            InvalidInput: An argument or the model's output is malformed, or a library's model
+                fails. Errors of your own `predict` pass through as they are.
+            UnsupportedCapability: There is no `train_df`, or the model lacks these quantiles.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast.adapters import CallableAdapter
+            >>> df = pd.DataFrame({"unique_id": "a", "ds": [1, 2, 3, 4], "y": [1.0, 2.0, 4.0, 8.0]})
+            >>> CallableAdapter(lambda y: y[:, -1:], horizon=1, train_df=df).backtest(n_windows=2)
+              unique_id  ds  cutoff    y  model
+            0         a   3       2  4.0    2.0
+            1         a   4       3  8.0    4.0
         """
         panel, wanted = self._training_panel(), self._read_quantiles(quantiles)
         every = int(refit) if isinstance(refit, bool) else check_count(refit, "refit", least=0)
@@ -207,7 +301,30 @@ class ForecasterAdapter(ABC):
         return self._as_frame(frame, origins, prediction, columns).to_native()
 
     def forecast(self, df: Any = None, X_df: Any = None, *, quantiles: Sequence[float] = ()) -> Any:
-        """The model's own forecast from the end of `df`, or of `train_df`, as a long frame."""
+        """The model's own forecast, with no calibration.
+
+        Args:
+            df: The history to forecast from the end of; by default `train_df`.
+            X_df: Future covariates, by id and date.
+            quantiles: As for `backtest`.
+
+        Returns:
+            A long frame of ids, dates, cutoffs, forecasts and covariates.
+
+        Raises:
+            InvalidInput: A frame, a probability or the model's output is malformed, a covariate
+                that the model reads is missing, or a library's model fails.
+            UnsupportedCapability: There is neither `df` nor `train_df`, or the model lacks these
+                quantiles.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast.adapters import CallableAdapter
+            >>> df = pd.DataFrame({"unique_id": "a", "ds": [1, 2, 3], "y": [1.0, 2.0, 4.0]})
+            >>> CallableAdapter(lambda y: y[:, -1:], horizon=1).forecast(df)
+              unique_id  ds  cutoff  model
+            0         a   4       3    4.0
+        """
         return self._forecast_panel(df, X_df, quantiles)[1]
 
     def _forecast_panel(self, df: Any, X_df: Any, quantiles: Sequence[float]) -> tuple[Panel, Any]:

@@ -19,6 +19,25 @@ class CallableAdapter(ForecasterAdapter):
         predict_fn: Maps a (series, time) history to (series, step) forecasts.
         quantile_fn: Maps a history and a list of probabilities to (series, quantile, step).
         **options: `horizon`, `train_df`, `freq` and names, as for `ForecasterAdapter`.
+
+    Attributes:
+        predict_fn: The function that `predict` calls.
+        quantile_fn: The function that `predict_quantiles` calls, or None.
+
+    Raises:
+        InvalidInput: `predict_fn` is not callable, or an option is malformed.
+
+    Examples:
+        >>> forecaster = CallableAdapter(
+        ...     lambda y: y.mean(axis=1, keepdims=True),
+        ...     quantile_fn=lambda y, quantiles: np.quantile(y, quantiles, axis=1).T[:, :, None],
+        ...     horizon=1,
+        ... )
+        >>> history = np.arange(11.0)[None]
+        >>> forecaster.predict(history).tolist()
+        [[5.0]]
+        >>> forecaster.predict_quantiles(history, [0.1, 0.9]).tolist()
+        [[[1.0], [9.0]]]
     """
 
     _QUANTILE_ADVICE = "Give it a quantile_fn"

@@ -20,7 +20,7 @@ from conformalforecast.core.history import History
 from conformalforecast.frames.frequency import pandas_offset
 from conformalforecast.frames.schema import choose_model
 
-ENSEMBLE = "ensemble"
+_ENSEMBLE = "ensemble"
 
 
 class LibraryAdapter(ForecasterAdapter):
@@ -39,7 +39,7 @@ class LibraryAdapter(ForecasterAdapter):
         self._members = [choose_model(name, available, "model_name") for name in requested]
         if len(set(self._members)) < len(self._members):
             raise InvalidInput(f"model_name lists a model twice: {self._members}.")
-        name = self._members[0] if len(self._members) == 1 else ENSEMBLE
+        name = self._members[0] if len(self._members) == 1 else _ENSEMBLE
         if train_df is None:
             raise InvalidInput(f"{type(self).__name__} needs train_df.")
         super().__init__(train_df=train_df, model_name=name, **options)

@@ -37,6 +37,26 @@ class MLForecastAdapter(GlobalAdapter):
         quantile_models: The model that forecasts each quantile, such as `{0.05: "lo", 0.95: "hi"}`.
             A list of names stands for their mean.
         **columns: `id_col`, `time_col` and `target_col`. They default to those of the fit.
+
+    Attributes:
+        model_name: The forecast column: the model's name, `"ensemble"` for several, or `"model"`
+            for the band's midpoint.
+
+    Raises:
+        InvalidInput: `mlf` is another kind of object, `model_name` or `quantile_models` does not
+            pick its models, `horizon` is missing or exceeds `max_horizon`, or `train_df` is
+            malformed or lacks a column of the fit.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from mlforecast import MLForecast
+        >>> from sklearn.linear_model import LinearRegression
+        >>> df = pd.DataFrame({"unique_id": "a", "ds": range(10), "y": 2.0 * np.arange(10)})
+        >>> mlf = MLForecast({"linear": LinearRegression()}, freq=1, lags=[1])
+        >>> MLForecastAdapter(mlf, df, horizon=2).forecast().round(3)
+          unique_id  ds  cutoff  linear
+        0         a  10       9    20.0
+        1         a  11       9    22.0
     """
 
     _QUANTILE_ADVICE = (

@@ -42,6 +42,27 @@ class NeuralForecastAdapter(GlobalAdapter):
         static_df: One row for each id, including ids that will only come later.
         horizon: If given, it must equal `nf.h`.
         **columns: `id_col`, `time_col` and `target_col`. They default to those of the fit.
+
+    Attributes:
+        model_name: The forecast column: the model's alias, or `"ensemble"` for several.
+
+    Raises:
+        InvalidInput: `nf` is another kind of object, `model_name` does not pick its models,
+            `horizon` differs from `nf.h`, or a frame is malformed or lacks a covariate that the
+            models read.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from neuralforecast import NeuralForecast
+        >>> from neuralforecast.losses.pytorch import MQLoss
+        >>> from neuralforecast.models import MLP
+        >>> df = pd.DataFrame({"unique_id": "a", "ds": range(12), "y": [1.0, 5.0] * 6})
+        >>> model = MLP(h=2, input_size=4, hidden_size=4, loss=MQLoss(level=[80]), max_steps=1)
+        >>> forecaster = NeuralForecastAdapter(NeuralForecast([model], freq=1), df)
+        >>> forecaster.available_quantiles
+        [0.1, 0.5, 0.9]
+        >>> forecaster.forecast(quantiles=[0.1, 0.9]).columns.tolist()
+        ['unique_id', 'ds', 'cutoff', 'MLP', 'MLP-lo-80', 'MLP-hi-80']
     """
 
     _QUANTILE_ADVICE = "Train it with MQLoss, HuberMQLoss, or a distribution or mixture loss"

@@ -14,7 +14,7 @@ from conformalforecast.core.checks import check_size
 from conformalforecast.frames.columns import Frame, with_arrays
 from conformalforecast.frames.panel import Panel, take_rows
 
-Item = TypeVar("Item")
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def central_quantiles(quantiles: Sequence[float]) -> list[float]:
     return sorted({*below, *above})
 
 
-def progress(items: Iterable[Item], total: int) -> Iterable[Item]:
+def progress(items: Iterable[_Item], total: int) -> Iterable[_Item]:
     """A bar that appears after two seconds, and only in a terminal or a notebook."""
     from tqdm import tqdm
 

@@ -31,7 +31,25 @@ class StatsForecastAdapter(LibraryAdapter):
         horizon: The number of steps in a forecast.
         freq: Defaults to `sf.freq`.
         model_name: A model's alias, or a list of them for their mean. Optional with one model.
-        **columns: `id_col`, `time_col` and `target_col`.
+        **columns: `id_col`, `time_col` and `target_col`. They default to those of the fit.
+
+    Attributes:
+        model_name: The forecast column: the model's alias, or `"ensemble"` for several.
+
+    Raises:
+        InvalidInput: `sf` is another kind of object, `model_name` does not pick its models,
+            `horizon` is malformed, or `train_df` is malformed or does not fit `freq`.
+
+    Examples:
+        >>> import pandas as pd
+        >>> from statsforecast import StatsForecast
+        >>> from statsforecast.models import SeasonalNaive
+        >>> df = pd.DataFrame({"unique_id": "a", "ds": range(6), "y": [1.0, 5.0] * 3})
+        >>> sf = StatsForecast([SeasonalNaive(season_length=2)], freq=1)
+        >>> StatsForecastAdapter(sf, df, horizon=2).forecast()
+          unique_id  ds  cutoff  SeasonalNaive
+        0         a   6       5            1.0
+        1         a   7       5            5.0
     """
 
     _QUANTILE_ADVICE = "Choose a model with intervals of its own"

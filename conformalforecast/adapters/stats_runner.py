@@ -30,7 +30,7 @@ class SeriesTask:
 
 
 @dataclass
-class Result:
+class _Result:
     values: Array
     fits: dict[int, Any]
     failure: Exception | None = None
@@ -47,9 +47,9 @@ class Runner:
     refit: int | None
     """Windows between fits in a backtest, 0 for one fit. None for a plain forecast."""
 
-    def __call__(self, job: SeriesTask) -> Result:
+    def __call__(self, job: SeriesTask) -> _Result:
         shape = len(job.lengths), self.horizon, 1 + len(self.quantiles)
-        result = Result(np.full(shape, np.nan), job.fits)
+        result = _Result(np.full(shape, np.nan), job.fits)
         levels = sorted({_level(probability) for probability in self.quantiles})
         fitted, fitted_at = None, None
         with isolated(quiet=self.refit is not None):

@@ -2,28 +2,98 @@
 
 
 class ConformalForecastError(Exception):
-    """Base class of every error that bad input causes."""
+    """Base class of every error that bad input causes.
+
+    Examples:
+        >>> from conformalforecast import SplitConformal
+        >>> try:
+        ...     SplitConformal().fit([[[0.0]]], [[[1.0]]])
+        ... except ConformalForecastError as error:
+        ...     print(type(error).__name__)
+        InsufficientCalibrationSamples
+    """
 
 
 class InvalidInput(ConformalForecastError, ValueError):
-    """Data or an option is malformed or ambiguous."""
+    """Data or an option is malformed or ambiguous. It is also a `ValueError`.
+
+    Examples:
+        >>> from conformalforecast.adapters import CallableAdapter
+        >>> try:
+        ...     CallableAdapter("mean", horizon=1)
+        ... except InvalidInput as error:
+        ...     print(error)
+        predict_fn must be a function; got 'mean'.
+    """
 
 
 class InsufficientCalibrationSamples(InvalidInput):
-    """There are too few scores for a finite bound at the level."""
+    """There are too few scores for a finite bound at the level.
+
+    Examples:
+        >>> import numpy as np
+        >>> from conformalforecast import SplitConformal
+        >>> for windows in (8, 9):
+        ...     try:
+        ...         _ = SplitConformal(level=90).fit(np.zeros((1, windows, 1)), np.ones((1, windows, 1)))
+        ...     except InsufficientCalibrationSamples:
+        ...         print(windows, "windows are too few")
+        8 windows are too few
+    """
 
 
 class UnreadableFile(InvalidInput):
-    """A file is truncated, foreign, or in a newer format."""
+    """A file is truncated, foreign, or in a newer format.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> from conformalforecast import load
+        >>> _ = Path("notes.txt").write_text("Not a calibrator.")
+        >>> load("notes.txt")  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        conformalforecast.core.errors.UnreadableFile: ...
+    """
 
 
 class UnsupportedCapability(ConformalForecastError, TypeError):
-    """The forecaster cannot do what the method needs."""
+    """The forecaster cannot do what the method needs. It is also a `TypeError`.
+
+    Examples:
+        >>> from conformalforecast.adapters import CallableAdapter
+        >>> last_value = CallableAdapter(lambda y: y[:, -1:], horizon=1)
+        >>> last_value.predict_quantiles([[3.0, 5.0]], [0.1, 0.9])  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        conformalforecast.core.errors.UnsupportedCapability: ... lacks SupportsQuantiles. ...
+    """
 
 
 class UnsupportedOperation(ConformalForecastError, TypeError):
-    """The call does not apply to this method, or to the way it was calibrated."""
+    """The call does not apply to this method, or to the way it was calibrated.
+
+    It is also a `TypeError`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from conformalforecast import SplitConformal
+        >>> fitted = SplitConformal().fit(np.zeros((1, 9, 1)), np.ones((1, 9, 1)))
+        >>> fitted.forecast()  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        conformalforecast.core.errors.UnsupportedOperation: This calibrator has no forecaster. ...
+    """
 
 
 class OverlapWarning(UserWarning):
-    """Intervals rest on actuals from after their origin, so they look better than they are."""
+    """Intervals rest on actuals from after their origin, so they look better than they are.
+
+    Examples:
+        >>> import warnings
+        >>> import pandas as pd
+        >>> from conformalforecast import SplitConformal
+        >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(9), "ds": range(1, 10), "m": 0.0})
+        >>> fitted = SplitConformal().calibrate_frame(cv_df.assign(y=1.0))
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", OverlapWarning)
+        ...     fitted.conformalize(cv_df)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        conformalforecast.core.errors.OverlapWarning: 9 of 9 forecasts overlap actuals ...
+    """

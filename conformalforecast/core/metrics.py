@@ -25,7 +25,16 @@ def pinball(y: Array, quantile: Array, probability: ArrayLike) -> Array:
 
 
 def interval_width(intervals: ArrayLike) -> float:
-    """The mean width of (n, 2) intervals. It is infinite if any bound is.
+    """The mean width of intervals.
+
+    Args:
+        intervals: (n, 2) lower and upper bounds.
+
+    Returns:
+        The mean of upper - lower. It is infinite if any interval is unbounded.
+
+    Raises:
+        InvalidInput: The shape is wrong, a bound is NaN, or a lower bound exceeds its upper.
 
     Examples:
         >>> interval_width([[0, 2], [1, 5]])
@@ -36,7 +45,18 @@ def interval_width(intervals: ArrayLike) -> float:
 
 
 def coverage(y: ArrayLike, intervals: ArrayLike) -> float:
-    """The share of (n,) actuals inside their (n, 2) intervals. NaN actuals are left out.
+    """The share of actuals inside their intervals. An actual on a bound is inside.
+
+    Args:
+        y: (n,) actuals. NaN actuals are left out.
+        intervals: (n, 2) lower and upper bounds.
+
+    Returns:
+        A share from 0 to 1.
+
+    Raises:
+        InvalidInput: A shape is wrong, an actual is infinite or all are NaN, a bound is NaN, or a
+            lower bound exceeds its upper.
 
     Examples:
         >>> coverage([1, 6], [[0, 2], [1, 5]])
@@ -47,9 +67,22 @@ def coverage(y: ArrayLike, intervals: ArrayLike) -> float:
 
 
 def winkler_score(y: ArrayLike, intervals: ArrayLike, alpha: float = 0.1) -> float:
-    """The mean Winkler score of (n, 2) intervals; lower is better. NaN actuals are left out.
+    """The mean Winkler score of intervals; lower is better.
+
+    Args:
+        y: (n,) actuals. NaN actuals are left out.
+        intervals: (n, 2) lower and upper bounds.
+        alpha: The miss rate that the intervals were made for: 0.1 for 90%.
+
+    Returns:
+        The mean of each interval's width plus 2 / alpha times any distance outside it.
+
+    Raises:
+        InvalidInput: `alpha` is not between 0 and 1, or the arrays are malformed as for `coverage`.
 
     Examples:
+        The widths are 2 and 4, and the miss by 1 costs 20:
+
         >>> winkler_score([1, 6], [[0, 2], [1, 5]], alpha=0.1)
         13.0
     """

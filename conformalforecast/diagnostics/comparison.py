@@ -18,7 +18,7 @@ from conformalforecast.frames.reader import read_rows
 from conformalforecast.frames.schema import Names, Schema, find_model, interval_columns, rounded
 from conformalforecast.methods.base import Method
 
-OWN = "model's own"
+_OWN = "model's own"
 
 
 def compare(
@@ -40,15 +40,39 @@ def compare(
 
     Args:
         methods: A list, or a dict that names them.
-        cv_df: A backtest frame as for `calibrate_frame`, or an adapter to backtest.
-        model: The forecast column.
-        history: Ids, dates and actuals. With it the ranking is by MSIS, else by Winkler score.
+        cv_df: A backtest frame as for `calibrate_frame`, or an adapter to backtest. An adapter's
+            own settings take the place of `model`, `history`, `freq` and `**columns`.
+        model: The forecast column. Optional if there is only one.
+        history: Ids, dates and actuals. With it the ranking is by MSIS; without it, or where MSIS
+            is NaN, by Winkler score.
+        season_length: The lag of MSIS's scale. By default it comes from the frequency.
         holdout: The share of the backtest, newest by the calendar, on which methods are scored.
         n_windows: For an adapter, the windows to backtest. By default 30 + 2 x horizon.
+        freq: A pandas or polars frequency, or a whole number. Inferred if left out.
         **columns: `id_col`, `time_col`, `target_col` and `cutoff_col`.
 
     Returns:
-        One row for each level and method, the best first.
+        One row for each level and method, the best first: `method`, `level`, `rank` and the figures
+        of `Report.to_frame`.
+
+    Raises:
+        InsufficientCalibrationSamples: The windows before the holdout are too few for a level.
+        InvalidInput: `methods`, `holdout` or a frame is malformed, or no cutoff comes before the
+            holdout.
+        UnsupportedCapability: The frame or the adapter cannot serve a method.
+
+    Examples:
+        The model always forecasts 4 to 6 too low, which only a signed score can correct:
+
+        >>> import pandas as pd
+        >>> from conformalforecast import SignedResidual, SplitConformal
+        >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(60), "ds": range(1, 61)})
+        >>> methods = {"absolute": SplitConformal(), "signed": SplitConformal(score=SignedResidual())}
+        >>> table = compare(methods, cv_df.assign(y=[4.0, 6.0] * 30, m=0.0))
+        >>> table[["method", "rank", "coverage", "width"]]
+             method  rank  coverage  width
+        0    signed     1       1.0    2.0
+        1  absolute     2       1.0   12.0
     """
     import pandas as pd
 
@@ -90,7 +114,7 @@ def compare(
         tables.append(scores(name, replay(fitted, later.to_native()), method.levels, method.side))
     if interval_columns(later.columns, model):
         plain = [m for m in named.values() if m.side == "both" and not (m.cumulative or m.joint)]
-        tables.append(scores(OWN, later.to_native(), [level for m in plain for level in m.levels]))
+        tables.append(scores(_OWN, later.to_native(), [level for m in plain for level in m.levels]))
 
     table = pd.concat([table for table in tables if len(table)])
     score = "msis" if "msis" in table and table["msis"].notna().all() else "winkler"

@@ -40,7 +40,27 @@ def evaluate(
         histories: One (series, time) array for each window, oldest first.
         truths: (series, window, step): what followed each history.
         season_length: The lag of MSIS's scale. By default it comes from the frequency.
-        **columns: As for `fit`.
+        **columns: As for `Method.fit`.
+
+    Returns:
+        The report on the calibrated levels.
+
+    Raises:
+        InvalidInput: An array has the wrong shape or an infinite value, or no actual is observed.
+        UnsupportedOperation: The calibrator has no forecaster.
+
+    Warns:
+        OverlapWarning: A window starts before the end of the calibration data.
+
+    Examples:
+        >>> from conformalforecast import SplitConformal
+        >>> from conformalforecast.adapters import CallableAdapter
+        >>> last_value, y = CallableAdapter(lambda y: y[:, -1:], horizon=1), np.arange(30.0)[None]
+        >>> histories, truths = [y[:, :end] for end in range(5, 30)], y[:, 5:, None]
+        >>> fitted = SplitConformal().calibrate(last_value, histories[:15], truths[:, :15])
+        >>> report = evaluate(fitted, histories[15:], truths[:, 15:])
+        >>> report.marginal_coverage, report.mean_interval_width
+        (1.0, 2.0)
     """
     forecaster, known = fitted._require_forecaster(), fitted._past.actuals
     forecasts, history, schema = read_windows(
@@ -84,8 +104,31 @@ def evaluate_frame(
         history: Ids, dates and actuals, for MSIS and plots. The scale stops at the first cutoff.
         season_length: The lag of MSIS's scale. By default it comes from the frequency.
         side: `"upper"` or `"lower"` for a one-sided bound. Inferred if the other side is infinite.
-        fitted: The calibrator that made the intervals. It supplies the names, levels and side,
-            and windows that overlap its calibration data are counted.
+        fitted: The calibrator that made the intervals. It supplies the model, names, levels and
+            side in place of those arguments, and windows that overlap its calibration data are
+            counted.
+        freq: A pandas or polars frequency, or a whole number. Inferred if left out.
+        id_col: The column of ids.
+        time_col: The column of dates.
+        target_col: The column of actuals.
+        cutoff_col: The column of each forecast's last known date.
+
+    Returns:
+        The report on every level of the frame, or on those of `fitted`.
+
+    Raises:
+        InvalidInput: A frame or an option is malformed, interval columns are missing, or no row has
+            both an actual and an interval.
+
+    Warns:
+        OverlapWarning: A window starts before the end of the calibration data of `fitted`.
+
+    Examples:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"unique_id": "a", "ds": range(4), "y": [1, 2, 3, 9]})
+        >>> report = evaluate_frame(frame.assign(**{"m-lo-80": 0, "m-hi-80": 4}))
+        >>> report.marginal_coverage, report.mean_interval_width
+        (0.75, 4.0)
     """
     schema = Schema(Names(id_col, time_col, target_col, cutoff_col))
     if fitted is not None:
@@ -102,9 +145,34 @@ def evaluate_frame(
 
 
 def replay(fitted: Calibrator, cv_df: Any) -> Any:
-    """A backtest frame with the intervals that `fitted` would have issued, day by day.
+    """Add to a backtest the intervals that `fitted` would have issued, day by day.
 
     It equals calling `observe` and `conformalize` at each cutoff, but changes nothing.
+
+    Args:
+        fitted: A calibrator with ids and dates, as from `calibrate_frame` or `calibrate_cv`.
+        cv_df: Ids, dates, cutoffs, actuals and the forecast column.
+
+    Returns:
+        The same rows in the same kind of frame, with bounds at the calibrated levels. They are NaN
+        for a series with too few scores, where `conformalize` would raise.
+
+    Raises:
+        InvalidInput: The frame is malformed, or reaches past the calibrated horizon.
+        UnsupportedCapability: It lacks the quantile columns that the score needs.
+        UnsupportedOperation: The calibrator was fitted on arrays.
+
+    Examples:
+        An online method widens its interval once it has seen the error of 5:
+
+        >>> import pandas as pd
+        >>> from conformalforecast import NonexchangeableConformalPrediction as NexCP
+        >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(14), "ds": range(1, 15)})
+        >>> cv_df = cv_df.assign(y=[1.0] * 12 + [5.0] * 2, m=0.0)
+        >>> replay(NexCP().calibrate_frame(cv_df[:12]), cv_df[12:])
+           unique_id  cutoff  ds    y    m  m-lo-90  m-hi-90
+        12         a      12  13  5.0  0.0     -1.0      1.0
+        13         a      13  14  5.0  0.0     -5.0      5.0
     """
     schema = fitted._dated_schema()
     rows = read_rows(schema, cv_df, "cv_df", required=schema.names.keys, cutoffs=True)
@@ -125,12 +193,31 @@ def plot_fan(
     ax: Any = None,
     **columns: str,
 ) -> Any:
-    """Draw one series' intervals, with or without actuals, and return the matplotlib axes.
+    """Draw one series' intervals, with or without actuals.
 
     Args:
         frame: As for `evaluate_frame`; the output of `forecast` will do.
+        model: The forecast column. Optional if only one model has intervals.
+        history: Ids, dates and actuals, whose latest values are drawn before the intervals.
         series: An id. By default the first.
+        ax: The matplotlib axes to draw on. By default those of a new figure.
         **columns: `id_col`, `time_col`, `target_col` and `cutoff_col`.
+
+    Returns:
+        The matplotlib axes.
+
+    Raises:
+        InvalidInput: A frame is malformed, or there are no intervals for the series.
+
+    Examples:
+        >>> import matplotlib.pyplot as plt
+        >>> import pandas as pd
+        >>> history = pd.DataFrame({"unique_id": "a", "ds": [1, 2, 3], "y": [1, 3, 2]})
+        >>> frame = pd.DataFrame({"unique_id": "a", "ds": [4, 5], "m-lo-80": 0, "m-hi-80": 4})
+        >>> ax = plot_fan(frame, history=history)
+        >>> ax.get_legend_handles_labels()[1]
+        ['history', '80%', 'forecast']
+        >>> plt.close(ax.figure)
     """
     from conformalforecast.diagnostics import plots
 

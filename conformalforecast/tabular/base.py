@@ -38,7 +38,17 @@ class ConformalRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def get_parameter_schema(cls) -> dict[str, Any]:
-        """The constructor's parameters, as JSON Schema."""
+        """The constructor's parameters, as JSON Schema.
+
+        Returns:
+            A draft 2020-12 schema, with each parameter's description and any default.
+
+        Examples:
+            >>> from conformalforecast.tabular import CVPlusRegressor
+            >>> schema = CVPlusRegressor.get_parameter_schema()
+            >>> schema["required"], schema["properties"]["cv"]["default"]
+            (['estimator'], 5)
+        """
         parameters = inspect.signature(cls).parameters
         defaults = {
             n: {"default": p.default} for n, p in parameters.items() if p.default is not p.empty
@@ -54,6 +64,7 @@ class ConformalRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def fitted_(self) -> bool:
+        """Whether the regressor has been fitted."""
         return hasattr(self, "scores_")
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -29,11 +29,23 @@ class CVPlusRegressor(ConformalRegressor):
         estimator: Any object with `fit` and `predict`.
         alpha: The miss rate.
         cv: The number of folds, or a scikit-learn splitter that tests each row once.
-        random_state: The seed of the folds.
+        random_state: The seed of the folds, where `cv` is a number.
 
     Attributes:
         scores_: Each row's out-of-fold absolute error.
-        estimators_: The folds' models, and `folds_` the fold of each row.
+        estimators_: The folds' models.
+        folds_: The fold of each row.
+        n_features_in_: The number of features in `fit`, if `X` is a table.
+        feature_names_in_: Their names, if `X` is a frame with text as column names.
+
+    Examples:
+        >>> from sklearn.linear_model import LinearRegression
+        >>> from conformalforecast.tabular import coverage
+        >>> X, noise = np.random.default_rng(0).normal(size=(2, 4000, 1))
+        >>> y = (3 * X + noise).ravel()
+        >>> model = CVPlusRegressor(LinearRegression(), random_state=0).fit(X[:2000], y[:2000])
+        >>> round(coverage(y[2000:], model.predict_interval(X[2000:])), 1)
+        0.9
     """
 
     def __init__(
@@ -45,7 +57,28 @@ class CVPlusRegressor(ConformalRegressor):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> CVPlusRegressor:
-        """Fit a copy of the estimator for each fold."""
+        """Fit a copy of the estimator for each fold.
+
+        Args:
+            X: The features of n rows, in any form that the estimator takes.
+            y: (n,) targets.
+
+        Returns:
+            This regressor.
+
+        Raises:
+            InvalidInput: A parameter is malformed, `cv` does not test each row once, `y` is not
+                finite or does not match `X`, or a prediction is not finite.
+
+        Warns:
+            UserWarning: The rows are too few for intervals at `alpha`. `predict` still works.
+
+        Examples:
+            >>> from sklearn.dummy import DummyRegressor
+            >>> X, y = np.zeros((3, 1)), [0.0, 2.0, 4.0]
+            >>> CVPlusRegressor(DummyRegressor(), alpha=0.25, cv=3).fit(X, y).scores_.tolist()
+            [3.0, 0.0, 3.0]
+        """
         X, target = self._read_training(X, y)
         if isinstance(self.cv, Integral):
             folds = check_count(self.cv, "cv", least=2, most=len(target))
@@ -75,12 +108,53 @@ class CVPlusRegressor(ConformalRegressor):
         return self
 
     def predict(self, X: Any) -> Array:
-        """The mean of the folds' predictions."""
+        """The mean of the folds' predictions.
+
+        Args:
+            X: The features of n rows, as in `fit`.
+
+        Returns:
+            (n,) predictions.
+
+        Raises:
+            InvalidInput: A prediction is not finite, or is not one number a row.
+            NotFittedError: `fit` has not been called.
+            ValueError: The features differ from those of `fit`.
+
+        Examples:
+            >>> from sklearn.linear_model import LinearRegression
+            >>> X = np.arange(20.0)[:, None]
+            >>> model = CVPlusRegressor(LinearRegression()).fit(X, 2 * X[:, 0])
+            >>> model.predict([[50.0]]).round(3).tolist()
+            [100.0]
+        """
         X = self._read_features(X)
         return np.mean([predictions(model, X) for model in self.estimators_], axis=0)
 
     def predict_interval(self, X: Any) -> Array:
-        """(n, 2) lower and upper bounds."""
+        """Intervals with the miss rate `alpha`.
+
+        Args:
+            X: The features of n rows, as in `fit`.
+
+        Returns:
+            (n, 2) lower and upper bounds.
+
+        Raises:
+            InsufficientCalibrationSamples: The training rows were too few for `alpha`.
+            InvalidInput: A prediction is not finite, or is not one number a row.
+            NotFittedError: `fit` has not been called.
+            ValueError: The features differ from those of `fit`.
+
+        Examples:
+            The models predict 0, and the 18th smallest of the 19 errors is 18:
+
+            >>> from sklearn.dummy import DummyRegressor
+            >>> zero = DummyRegressor(strategy="constant", constant=0)
+            >>> model = CVPlusRegressor(zero, alpha=0.1).fit(np.zeros((19, 1)), np.arange(1, 20))
+            >>> model.predict_interval([[0.0]]).tolist()
+            [[-18.0, 18.0]]
+        """
         X = self._read_interval_features(X)
         centres = np.column_stack([predictions(model, X) for model in self.estimators_]).astype(
             float

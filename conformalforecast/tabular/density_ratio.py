@@ -23,13 +23,43 @@ class DensityRatio(BaseEstimator):  # type: ignore[misc]
 
     Args:
         classifier: Any scikit-learn classifier with `predict_proba`. A copy is fitted.
+
+    Attributes:
+        classifier_: The fitted copy. Class 0 is the source and class 1 the target.
+        prior_odds_: Target rows over source rows. The classifier's odds are divided by it.
+
+    Examples:
+        A unit normal that moves from -1 to 1 has the density ratio exp(2x):
+
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> source, target = np.random.default_rng(0).normal([[[-1]], [[1]]], size=(2, 20_000, 1))
+        >>> ratio = DensityRatio(LogisticRegression()).fit(source, target)
+        >>> np.log(ratio.weights([[0.5], [1.0]])).round(1).tolist()
+        [1.0, 2.0]
     """
 
     def __init__(self, classifier: Any) -> None:
         self.classifier = classifier
 
     def fit(self, source: Any, target: Any) -> DensityRatio:
-        """Learn from (row, feature) tables of the source and of the unlabelled target."""
+        """Train the classifier to tell the target's rows from the source's.
+
+        Args:
+            source: A (row, feature) table from the distribution of the calibration data.
+            target: A table of the same features from the unlabelled target.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            InvalidInput: The classifier has no `predict_proba`, a table is empty, or the two have
+                different numbers of features.
+
+        Examples:
+            >>> from sklearn.linear_model import LogisticRegression
+            >>> DensityRatio(LogisticRegression()).fit(np.zeros((8, 1)), np.ones((2, 1))).prior_odds_
+            0.25
+        """
         if not hasattr(self.classifier, "predict_proba"):
             raise InvalidInput(
                 f"{type(self.classifier).__name__} has no predict_proba. Wrap it in CalibratedClassifierCV."
@@ -51,7 +81,25 @@ class DensityRatio(BaseEstimator):  # type: ignore[misc]
         return self
 
     def weights(self, features: Any) -> Array:
-        """One weight for each row. Where the classifier is certain, it is huge but finite."""
+        """The estimated density ratio at each row.
+
+        Args:
+            features: A (row, feature) table like those of `fit`.
+
+        Returns:
+            One weight for each row. Where the classifier is certain, it is huge but finite.
+
+        Raises:
+            NotFittedError: `fit` has not been called.
+
+        Examples:
+            The value 1 makes up a quarter of the source and half of the target:
+
+            >>> from sklearn.tree import DecisionTreeClassifier
+            >>> ratio = DensityRatio(DecisionTreeClassifier()).fit([[0], [0], [0], [1]], [[0], [1]])
+            >>> ratio.weights([[0], [1]]).round(2).tolist()
+            [0.67, 2.0]
+        """
         check_is_fitted(self)
         probability = np.minimum(
             self.classifier_.predict_proba(features)[:, 1].astype(float), _SUREST

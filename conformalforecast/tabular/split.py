@@ -30,7 +30,30 @@ class _HoldoutRegressor(ConformalRegressor):
     random_state: Any
 
     def fit(self, X: Any, y: Any) -> Any:
-        """Split the rows, fit copies of the estimators on one part, and calibrate on the other."""
+        """Split the rows, fit copies of the estimators on one part, and calibrate on the other.
+
+        Args:
+            X: The features of n rows, in any form that the estimators take.
+            y: (n,) targets.
+
+        Returns:
+            This regressor.
+
+        Raises:
+            InvalidInput: A parameter is malformed, there are fewer than two rows, `y` is not finite
+                or does not match `X`, or a prediction is not finite.
+
+        Warns:
+            UserWarning: The held-out rows are too few for intervals at `alpha`, though `predict`
+                works; or two quantile estimators make identical predictions.
+
+        Examples:
+            >>> from sklearn.linear_model import LinearRegression
+            >>> X = np.arange(40.0)[:, None]
+            >>> model = SplitConformalRegressor(LinearRegression(), calibration_size=0.25)
+            >>> len(model.fit(X, 2 * X[:, 0]).calibration_rows_)
+            10
+        """
         X, target = self._read_training(X, y)
         share = check_between(self.calibration_size, "calibration_size", 0, 1)
         held = min(math.ceil(share * len(target)), len(target) - 1)
@@ -47,7 +70,29 @@ class _HoldoutRegressor(ConformalRegressor):
         return self
 
     def predict_interval(self, X: Any) -> Array:
-        """(n, 2) lower and upper bounds."""
+        """Intervals with the miss rate `alpha`.
+
+        Args:
+            X: The features of n rows, as in `fit`.
+
+        Returns:
+            (n, 2) lower and upper bounds.
+
+        Raises:
+            InsufficientCalibrationSamples: The held-out rows were too few for `alpha`.
+            InvalidInput: A prediction is not finite, or is not one number a row.
+            NotFittedError: `fit` has not been called.
+            ValueError: The features differ from those of `fit`.
+
+        Examples:
+            The model predicts 10, and is always off by 1:
+
+            >>> from sklearn.dummy import DummyRegressor
+            >>> ten = DummyRegressor(strategy="constant", constant=10)
+            >>> model = SplitConformalRegressor(ten).fit(np.zeros((40, 1)), [9, 11] * 20)
+            >>> model.predict_interval([[0.0]]).tolist()
+            [[9.0, 11.0]]
+        """
         forecasts = self._forecasts(self._read_interval_features(X))
         return self._scorer.bounds(forecasts, np.full((1, 1, 1, 1), self.quantile_))[:, 0, 0]
 
@@ -79,8 +124,23 @@ class ConformalizedQuantileRegressor(_HoldoutRegressor):
         random_state: The seed of the split.
 
     Attributes:
-        scores_: max(lower - y, y - upper) of the held-out rows, `calibration_rows_`.
-        quantile_: What is added to both sides. It may be negative.
+        lower_estimator_: The fitted copy of `lower_estimator`.
+        upper_estimator_: The fitted copy of `upper_estimator`.
+        calibration_rows_: The positions of the held-out rows.
+        scores_: max(lower - y, y - upper) of those rows.
+        quantile_: What is added to both sides. It may be negative, and is infinite if the rows are
+            too few for `alpha`.
+        n_features_in_: The number of features in `fit`, if `X` is a table.
+        feature_names_in_: Their names, if `X` is a frame with text as column names.
+
+    Examples:
+        A band from 4 to 6 must move out by 2 to hold targets of 2 and 8:
+
+        >>> from sklearn.dummy import DummyRegressor
+        >>> lower, upper = (DummyRegressor(strategy="constant", constant=c) for c in (4, 6))
+        >>> model = ConformalizedQuantileRegressor(lower, upper).fit(np.zeros((40, 1)), [2, 8] * 20)
+        >>> model.quantile_, model.predict_interval([[0.0]]).tolist()
+        (2.0, [[2.0, 8.0]])
     """
 
     _SCORE = QuantileScore()
@@ -100,7 +160,26 @@ class ConformalizedQuantileRegressor(_HoldoutRegressor):
         self.random_state = random_state
 
     def predict(self, X: Any) -> Array:
-        """The band's midpoint."""
+        """The band's midpoint.
+
+        Args:
+            X: The features of n rows, as in `fit`.
+
+        Returns:
+            (n,) predictions.
+
+        Raises:
+            InvalidInput: A prediction is not finite, or is not one number a row.
+            NotFittedError: `fit` has not been called.
+            ValueError: The features differ from those of `fit`.
+
+        Examples:
+            >>> from sklearn.dummy import DummyRegressor
+            >>> lower, upper = (DummyRegressor(strategy="constant", constant=c) for c in (4, 6))
+            >>> model = ConformalizedQuantileRegressor(lower, upper).fit(np.zeros((40, 1)), [2, 8] * 20)
+            >>> model.predict([[0.0]]).tolist()
+            [5.0]
+        """
         return self._forecasts(self._read_features(X)).point[:, 0]
 
     def _fit_models(self, X: Any, y: Array) -> None:
@@ -134,8 +213,22 @@ class SplitConformalRegressor(_HoldoutRegressor):
         random_state: The seed of the split.
 
     Attributes:
-        scores_: The (scaled) absolute errors of the held-out rows, `calibration_rows_`.
-        quantile_: The (scaled) half-width.
+        estimator_: The fitted copy of `estimator`.
+        difficulty_: The trees. None without `normalize`, or with fewer than four training rows.
+        calibration_rows_: The positions of the held-out rows.
+        scores_: The (scaled) absolute errors of those rows.
+        quantile_: The (scaled) half-width. It is infinite if the rows are too few for `alpha`.
+        n_features_in_: The number of features in `fit`, if `X` is a table.
+        feature_names_in_: Their names, if `X` is a frame with text as column names.
+
+    Examples:
+        >>> from sklearn.linear_model import LinearRegression
+        >>> from conformalforecast.tabular import coverage
+        >>> X, noise = np.random.default_rng(0).normal(size=(2, 4000, 1))
+        >>> y = (3 * X + noise).ravel()
+        >>> model = SplitConformalRegressor(LinearRegression(), random_state=0).fit(X[:2000], y[:2000])
+        >>> round(coverage(y[2000:], model.predict_interval(X[2000:])), 1)
+        0.9
     """
 
     _SCORE = AbsoluteResidual()
@@ -155,7 +248,26 @@ class SplitConformalRegressor(_HoldoutRegressor):
         self.random_state = random_state
 
     def predict(self, X: Any) -> Array:
-        """The estimator's own prediction."""
+        """The estimator's own prediction.
+
+        Args:
+            X: The features of n rows, as in `fit`.
+
+        Returns:
+            (n,) predictions.
+
+        Raises:
+            InvalidInput: A prediction is not finite, or is not one number a row.
+            NotFittedError: `fit` has not been called.
+            ValueError: The features differ from those of `fit`.
+
+        Examples:
+            >>> from sklearn.linear_model import LinearRegression
+            >>> X = np.arange(40.0)[:, None]
+            >>> model = SplitConformalRegressor(LinearRegression()).fit(X, 2 * X[:, 0])
+            >>> model.predict([[50.0]]).round(3).tolist()
+            [100.0]
+        """
         X = self._read_features(X)
         return predictions(self.estimator_, X)
 
