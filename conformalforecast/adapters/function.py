@@ -25,7 +25,7 @@ class CallableAdapter(ForecasterAdapter):
         quantile_fn: The function that `predict_quantiles` calls, or None.
 
     Raises:
-        InvalidInput: `predict_fn` is not callable, or an option is malformed.
+        InvalidInput: A function is not callable, or an option is malformed.
 
     Examples:
         >>> forecaster = CallableAdapter(
@@ -51,6 +51,8 @@ class CallableAdapter(ForecasterAdapter):
     ) -> None:
         if not callable(predict_fn):
             raise InvalidInput(f"predict_fn must be a function; got {predict_fn!r}.")
+        if not (quantile_fn is None or callable(quantile_fn)):
+            raise InvalidInput(f"quantile_fn must be a function or None; got {quantile_fn!r}.")
         super().__init__(**options)
         self.predict_fn, self.quantile_fn = predict_fn, quantile_fn
 

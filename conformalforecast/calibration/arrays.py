@@ -135,7 +135,12 @@ def _with_columns(
     by = schema.inputs.by
     wanted = [*schema.inputs.columns, *([] if by is None else [by])]
     if unknown := set(given) - set(wanted):
-        raise InvalidInput(f"Unexpected arrays {sorted(unknown)}; this method takes {wanted}.")
+        is_request = unknown & {"level", "quantiles"}
+        hint = " Other levels and quantiles come from `conformalize` and `forecast`."
+        raise InvalidInput(
+            f"Unexpected arrays {sorted(unknown)}; this method takes {wanted}."
+            + (hint if is_request else "")
+        )
 
     def table(name: str) -> Any:
         values = np.asanyarray(given[name]) if name in given else None

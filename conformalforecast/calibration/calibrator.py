@@ -142,8 +142,8 @@ class Calibrator:
     ) -> Any:
         """Add intervals and quantiles to a frame of forecasts, and remember what was issued.
 
-        Both are read from one distribution, so `m-lo-80` equals `m-q-10`, and no column depends on
-        which others are asked for. `observe` judges the calibrated levels, shown or not.
+        Both are read from one distribution, so with equal tails `m-lo-80` equals `m-q-10`. No column
+        depends on which others are asked for. `observe` judges the calibrated levels, shown or not.
 
         Args:
             forecast_df: Ids, dates and the forecast column. Without a cutoff column, it holds one
@@ -341,7 +341,7 @@ class Calibrator:
         forecasts, _, schema = arrays.read_arrays(
             self._schema, prediction, truth, columns, self.horizon
         )
-        self.method.scorer.score.unit(forecasts)  # Refuses a bad scale before any change.
+        self.method.scorer.targets(forecasts)  # Refuses a bad scale before any change.
         windows = len(forecasts) // len(schema.ids)
         for window in range(windows):
             self._update(self._from_now(forecasts.take(slice(window, None, windows))))

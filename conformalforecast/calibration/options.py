@@ -66,11 +66,10 @@ class Options(Saved):
         ([80.0, 95.0], [[0.2], [0.05]])
     """
 
+    TAG = "options"
     REQUIRED_CAPABILITIES: ClassVar[tuple[type[Capability], ...]] = ()
     CONSUMES_QUANTILES: ClassVar[bool] = False
     IS_ONLINE: ClassVar[bool] = False
-
-    _OTHER_LEVEL_ADVICE: ClassVar[str] = ""
 
     alpha: float | None = None
     level: float | Sequence[float] | None = None
@@ -134,7 +133,8 @@ class Options(Saved):
         share_below = {"upper": 0.0, "lower": 1.0}.get(tails, float(below[0] / alphas[0]))
         low, high = self.bounds or (None, None)
         limits = -np.inf if low is None else float(low), np.inf if high is None else float(high)
-        return Scorer(score, rates, tails, self.joint, self.cumulative, limits, share_below)
+        shape = tails, self.joint, self.cumulative, limits
+        return Scorer(score, rates, *shape, share_below, asymmetric=not self.symmetric)
 
     def _score(self) -> Score:
         return self.score or (AbsoluteResidual() if self.symmetric else SignedResidual())
@@ -228,22 +228,22 @@ class Options(Saved):
             raise UnsupportedCapability(f"Wrap the {kind} in one of conformalforecast.adapters.")
         forecaster._require(self.REQUIRED_CAPABILITIES, self.quantile_levels)
 
-    def _windows_needed(self, scores: int, series: int) -> int:
-        """How many windows give so many scores for each step, if each series has them all."""
-        return math.ceil(scores / (1 if self.pooling == "series" else max(series, 1)))
+    def _remedy(self, scores: int, series: int, level: float) -> tuple[int, str]:
+        """The windows in which so many series give so many scores, and what else a level takes."""
+        return math.ceil(scores / series), ""
 
     def _too_few(
-        self, needed: int, series: int, finding: str, asked: str | None = None
+        self, needed: int, series: int, finding: str, level: float | None = None, asked: str = ""
     ) -> InsufficientCalibrationSamples:
-        """The error for too few scores: at the calibrated levels, or for what was `asked` later."""
-        windows = self._windows_needed(needed, series)
-        each = " of each series" if series > 1 else ""
-        pool = "use pooling='auto'" if self.pooling == "series" else "add series to pool with"
+        """The error for too few scores at a level, by default the highest calibrated one."""
+        level, has_pool = level or self.levels[-1], self.pooling != "series"
+        windows, condition = self._remedy(needed, max(series, 1) if has_pool else 1, level)
+        pool = "add series to pool with" if has_pool else "use pooling='auto'"
         return InsufficientCalibrationSamples(
-            f"{asked or f'Level {self.levels[-1]:.10g}'} needs at least {needed} scores for each "
-            f"step, but {finding}. Calibrate on more windows: {windows} windows{each}, with all "
-            f"their actuals, would do.{self._OTHER_LEVEL_ADVICE if asked else ''} Or ask for less, "
-            f"or {pool}."
+            f"{asked or f'Level {level:.10g}'} needs at least {needed} scores for each step, but "
+            f"{finding}. Calibrate on more windows: {windows} window{'s' * (windows > 1)} of "
+            f"{'each' if has_pool else 'that'} series, with no actual missing, would do{condition}. "
+            f"Or ask for less, or {pool}."
         )
 
 

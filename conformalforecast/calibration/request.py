@@ -16,6 +16,7 @@ from conformalforecast.frames.schema import (
     Schema,
     bound_column,
     calibrated_quantile_column,
+    rounded,
     total_column,
 )
 
@@ -34,7 +35,8 @@ class Request:
     @classmethod
     def read(cls, method: Options, level: Any = None, quantiles: Any = ()) -> Request:
         levels = method.levels if level is None else read_levels(level)
-        given = [check_between(q, "A quantile", 0, 1) for q in np.atleast_1d(quantiles)]
+        listed = np.atleast_1d([] if quantiles is None else quantiles)
+        given = [check_between(q, "A quantile", 0, 1) for q in listed]
         return cls(method, levels, np.unique(np.round(given, _PROBABILITY_DIGITS)))
 
     def columns(self, model: str) -> list[str]:
@@ -88,5 +90,7 @@ class Request:
         finding = (
             f"series {schema.name_of(codes[row])} has too few calibration scores at step {step + 1}"
         )
+        level = rounded(100 - 100 * alphas[worst])
+        scorer = scorer if level in self.method.levels else scorer.at_other_levels
         needed = scores_needed(scorer.rates(alphas[worst]).min())
-        return self.method._too_few(needed, series, finding, names[worst])
+        return self.method._too_few(needed, series, finding, level, names[worst])

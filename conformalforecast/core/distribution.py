@@ -78,7 +78,7 @@ class Distribution:
 
     def _between(self, alphas: Array, narrower_levels: int) -> Array:
         """Intervals that lie outside so many of the calibrated levels, and inside the rest."""
-        fixed, scorer = self.issued.bounds, self.scorer
+        fixed, scorer = self.issued.bounds, self.scorer.at_other_levels
         # The next level up lends its band, so that holding an interval inside it costs no coverage.
         lender = min(narrower_levels, fixed.shape[2] - 1)
         edges = self.edges_at(scorer.rates(alphas), lender)
@@ -94,7 +94,7 @@ class Distribution:
 
     def _centre(self) -> Array:
         """(row, step, 1, 1): where the intervals close. A one-sided one closes at its open end."""
-        scorer, narrowest = self.scorer, self.issued.bounds[:, :, :1]
+        scorer, narrowest = self.scorer.at_other_levels, self.issued.bounds[:, :, :1]
         if scorer.tails in ("lower", "upper"):
             return narrowest[..., :1] if scorer.tails == "upper" else narrowest[..., 1:]
         edges = scorer.ordered(self.edges_at(scorer.rates(np.ones(1)), 0))
@@ -106,12 +106,10 @@ class Distribution:
 
 def interval_ending_at(scorer: Scorer, probabilities: Array) -> tuple[Array, Array]:
     """For each probability, the alpha of the interval that ends there, and whether it is its top."""
-    alpha = scorer.alphas[0].sum()
-    # With one threshold the intervals close on the band's middle, wherever the band's ends lie.
-    centre = 0.5 if scorer.tails == "both" else scorer.share_below
-    below = scorer.share_below * alpha
-    known = [0, below, centre, below + 1 - alpha, 1]
-    return np.interp(probabilities, known, [0, alpha, 1, alpha, 0]), probabilities >= centre
+    centre = scorer.share_below
+    is_upper = probabilities >= centre
+    outside = np.where(is_upper, 1 - probabilities, probabilities)
+    return outside / np.where(is_upper, 1 - centre, centre), is_upper
 
 
 def with_feedback(edges: Array, before: Array, after: Array, growth: Array | float = 1) -> Array:
@@ -124,8 +122,10 @@ def with_feedback(edges: Array, before: Array, after: Array, growth: Array | flo
     has_width = high > low
     inside = np.where(has_width, edges.clip(low, high), before)
     position = np.where(has_width, (inside - low) / np.where(has_width, high - low, 1), [0, 1])
+    width = after[..., 1:] - after[..., :1]
     # An interval that feedback has turned inside out would put the edges in reverse order.
-    is_reversed = has_width & (after[..., :1] > after[..., 1:])
-    move = np.where(is_reversed, after.mean(axis=-1, keepdims=True), after) - before
-    interpolated = move[..., :1] + position * (move[..., 1:] - move[..., :1])
-    return edges + interpolated + (edges - inside) * (growth - 1)
+    is_reversed = has_width & (width < 0)
+    moved = (
+        after[..., :1] + np.where(is_reversed, 0.5, position) * width + (edges - inside) * growth
+    )
+    return np.where((after == before).all(axis=-1, keepdims=True), edges, moved)

@@ -43,7 +43,7 @@ class InsufficientCalibrationSamples(InvalidInput):
 
 
 class UnreadableFile(InvalidInput):
-    """A file is truncated, foreign, or in a newer format.
+    """A file is truncated, damaged, edited, foreign, or in a newer format.
 
     Examples:
         >>> from pathlib import Path

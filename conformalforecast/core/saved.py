@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-import dis
-import hashlib
+import inspect
 import sys
-from collections.abc import Iterator
-from types import CodeType, FunctionType
+from abc import ABC
 from typing import Any, ClassVar
 
 from conformalforecast.core.errors import InvalidInput, UnreadableFile
+from conformalforecast.core.fingerprint import fingerprint
 
 State = dict[str, Any]
 
 _CUSTOM = "custom:"
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_CONSTANTS = (bool, int, float, str, tuple)
-_NAMING_OPCODES = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
-_CLASSES: list[type[Saved]] = []
+_CLASSES: dict[type[Saved], str] = {}
+"""Each class, oldest first, with the fingerprint that it had when it was defined."""
 
 
 class Saved:
@@ -28,17 +26,29 @@ class Saved:
     """The name under which files know the class. Without one, they know it by its code."""
 
     def __init_subclass__(cls) -> None:
-        _CLASSES.append(cls)
+        own = [kind for kind in cls.__mro__ if not _is_ours(kind) and kind not in (ABC, object)]
+        # Of our classes only the parents' tags enter, which no later release changes.
+        parents = [_tag(parent) for kind in own for parent in kind.__bases__ if _is_ours(parent)]
+        _CLASSES[cls] = fingerprint(own, parents)
 
     def _saved_state(self) -> State:
-        """By default the constructor's arguments, which suits classes whose fields are public."""
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        return {field.name: getattr(self, field.name) for field in fields if field.init}
+        """By default the dataclass's fields, which suits classes whose fields are public."""
+        names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
+        if unknown := set(inspect.signature(type(self)).parameters) - set(names):
+            raise InvalidInput(
+                f"Cannot save a {type(self).__name__}: {sorted(unknown)} are not fields. Make it a "
+                "dataclass that holds its state in fields."
+            )
+        return {name: getattr(self, name) for name in names}
 
     @classmethod
     def _from_saved_state(cls, state: State, context: Any) -> Any:
         """`context` is what the file holds elsewhere, and so was left out of the state."""
-        return cls(**state)
+        later = {field.name for field in dataclasses.fields(cls) if not field.init}  # type: ignore[arg-type]
+        restored = cls(**{name: value for name, value in state.items() if name not in later})
+        for name in later & set(state):
+            object.__setattr__(restored, name, state[name])
+        return restored
 
 
 def to_plain(value: Any) -> Any:
@@ -47,7 +57,7 @@ def to_plain(value: Any) -> Any:
         kind = type(value)
         marks = {"$tag": _tag(kind)}
         if "TAG" not in vars(kind):
-            marks |= {"$code": _fingerprint(kind), "$python": _PYTHON, "$module": kind.__module__}
+            marks |= {"$code": _CLASSES[kind], "$python": _PYTHON, "$module": kind.__module__}
         return marks | to_plain(value._saved_state())
     if isinstance(value, dict):
         if bad := [key for key in value if not isinstance(key, str) or key.startswith("$")]:
@@ -87,57 +97,18 @@ def _class_of(saved: State) -> type[Saved]:
             f"The file holds a {name!r}, which is not defined here. Import your own method's class "
             "before loading."
         )
+    matching = []
     if saved.get("$python") == _PYTHON:
-        matching = [kind for kind in named if _fingerprint(kind) == saved["$code"]]
-    else:
+        matching = [kind for kind in named if _CLASSES[kind] == saved["$code"]]
+    elif "$code" in saved and len({_CLASSES[kind] for kind in named}) == 1:
         # Code cannot be compared across versions of Python, so the name must be unambiguous.
-        matching = named if len(set(map(_fingerprint, named))) == 1 else []
+        matching = named
     matching = matching or [kind for kind in named if "TAG" in vars(kind)]
     if not matching:
         raise UnreadableFile(
             f"The file holds a {name!r}, but no class of that name is certain to be the one that "
-            f"was saved: its code has changed, or there are several. Set TAG = {name!r} in the "
+            f"was saved: its code or its TAG has changed, or there are several. Set TAG = {name!r} in the "
             "class that should load it."
         )
     same_module = [kind for kind in matching if kind.__module__ == saved.get("$module")]
     return (same_module or matching)[-1]
-
-
-def _fingerprint(kind: type) -> str:
-    """A hash of what a user's class does. Comments, docstrings and layout do not enter it."""
-    # The values of fields are in the file, so their defaults do not matter.
-    fields = {field.name for field in dataclasses.fields(kind)}
-    words: list[str] = []
-    for own in kind.__mro__:
-        if _is_ours(own) or own.__module__ in ("builtins", "abc"):
-            continue
-        # Of our classes only the parents' tags enter, which no later release changes.
-        words += [vars(parent).get("TAG", "") for parent in own.__bases__ if _is_ours(parent)]
-        for name, member in sorted(vars(own).items()):
-            is_generated = name.startswith("__") and name != "__post_init__"
-            if not is_generated and name not in fields:
-                words += _words(member)
-    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:16]
-
-
-def _words(member: Any) -> Iterator[str]:
-    """The names, constants and operators in a class's member."""
-    for wrapped in ("fget", "func", "__func__"):  # Properties, and class and static methods.
-        member = getattr(member, wrapped, member)
-    if isinstance(member, FunctionType):
-        yield member.__name__
-        yield from _words((member.__code__, member.__defaults__))
-        for cell in member.__closure__ or ():
-            if isinstance(cell.cell_contents, _CONSTANTS):
-                yield from _words(cell.cell_contents)
-    elif isinstance(member, CodeType):
-        for instruction in dis.get_instructions(member):
-            if instruction.opname.startswith(("BINARY", "INPLACE", "UNARY")):
-                yield instruction.opname + instruction.argrepr
-            elif instruction.opcode in _NAMING_OPCODES:
-                yield from _words(instruction.argval)
-    elif isinstance(member, tuple):
-        for item in member:
-            yield from _words(item)
-    elif isinstance(member, _CONSTANTS):
-        yield repr(member)

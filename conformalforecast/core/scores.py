@@ -33,7 +33,7 @@ class Score(Saved):
         >>> @dataclass(frozen=True, kw_only=True)
         ... class Relative(Score):
         ...     def unit(self, forecasts):
-        ...         return np.abs(forecasts.point)[..., None, None]
+        ...         return np.maximum(np.abs(forecasts.point), 1)[..., None, None]
         >>> point = np.full((1, 9, 1), 100.0)
         >>> fitted = SplitConformal(score=Relative()).fit(point, 1.25 * point)
         >>> fitted.interval([[[8.0]]]).ravel().tolist()
@@ -253,6 +253,16 @@ class Scorer(Saved):
     limits: tuple[float, float] = (-np.inf, np.inf)
     share_below: float = 0.5
     """The share of the misses that is meant to fall below the interval."""
+    asymmetric: bool = False
+    """Whether other levels get a threshold for each tail, even if the calibrated ones do not."""
+
+    @property
+    def at_other_levels(self) -> Scorer:
+        """One threshold keeps the proportion of the tails only at the level that its band is for."""
+        if not self.asymmetric or self.tails == "each":
+            return self
+        rates = self.alphas * [self.share_below, 1 - self.share_below]
+        return replace(self, tails="each", alphas=rates)
 
     @property
     def needed(self) -> int:
@@ -278,7 +288,15 @@ class Scorer(Saved):
             given = {name: getattr(forecasts, name) for name in ("point", "actual", "quantiles")}
             totals = {name: v.cumsum(axis=1) for name, v in given.items() if v is not None}
             forecasts = replace(forecasts, **totals)
-        return ScaledForecasts(**vars(forecasts), unit=self.score.unit(forecasts))
+        unit, name = self.score.unit(forecasts), type(self.score).__name__
+        if unit is not None and (np.ndim(unit) != 4 or (unit <= 0).any()):
+            raise InvalidInput(
+                f"{name}.unit must be positive, with the axes (row, step, band, side). It has the "
+                f"shape {np.shape(unit)}, and its smallest value is {np.nanmin(unit)}."
+            )
+        if any(np.ndim(edge) != 3 for edge in self.score.band(forecasts.take(slice(1)))):
+            raise InvalidInput(f"{name}.band must give two edges with the axes (row, step, band).")
+        return ScaledForecasts(**vars(forecasts), unit=unit)
 
     def scores(self, forecasts: ScaledForecasts, actual: Array | None) -> Array:
         """How far each (row, step) actual lies outside its band, in the score's unit."""
@@ -360,9 +378,11 @@ class Scorer(Saved):
             "cumulative": self.cumulative,
             "limits": self.limits,
             "share_below": self.share_below,
+            "asymmetric": self.asymmetric,
         }
 
     @classmethod
     def _from_saved_state(cls, state: State, context: Any) -> Scorer:
         shape = state["tails"], state["joint"], state["cumulative"], state["limits"]
-        return cls(state["score"], state["miss_rates"], *shape, state["share_below"])
+        tails = state["share_below"], state["asymmetric"]
+        return cls(state["score"], state["miss_rates"], *shape, *tails)

@@ -179,9 +179,8 @@ def replay(fitted: Calibrator, cv_df: Any) -> Any:
     forecasts, pivot, _ = read_backtest(rows.schema, rows, horizon=fitted.horizon)
     issued = fitted._replay(forecasts, History.from_actuals(forecasts).merged(fitted._past.actuals))
     tables = Request.read(fitted.method).tables(schema.model, issued.forecasts.point, issued.bounds)
-    return with_arrays(
-        rows.frame, {name: pivot.gather(t) for name, t in tables.items()}
-    ).to_native()
+    columns = {name: pivot.gather(table) for name, table in tables.items()}
+    return with_arrays(rows.frame, columns).to_native()
 
 
 def plot_fan(

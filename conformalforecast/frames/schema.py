@@ -29,6 +29,8 @@ class Names:
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, str]) -> Names:
         """From any of `id_col`, `time_col`, `target_col` and `cutoff_col`."""
+        if unknown := set(keywords) - {"id_col", "time_col", "target_col", "cutoff_col"}:
+            raise InvalidInput(f"Unexpected arguments {sorted(unknown)}.")
         return cls(**{name.removesuffix("_col"): value for name, value in keywords.items()})
 
     @property

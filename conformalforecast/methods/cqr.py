@@ -23,7 +23,8 @@ class ConformalizedQuantileRegression(Method):
 
     Args:
         alpha_lo: With `symmetric=False`, the lower quantile asked of the model, such as 0.02.
-        alpha_hi: The upper one, such as 0.92. One threshold still serves both sides.
+        alpha_hi: The upper one, such as 0.92. One threshold still serves both sides at the
+            calibrated level. Other levels and quantiles get one for each.
         score: A `QuantileScore`, for a threshold per tail, a correction scaled by the band's width,
             or unequal side weights.
 

@@ -52,6 +52,17 @@ class SplitConformal(Method):
     TAG = "split"
 
 
+def _thresholds(
+    tier: Tier, scorer: Scorer, backtest: ScaledForecasts, rates: Array | None
+) -> CellTable:
+    """Q of each cell's scores at (level, tail) miss rates, or without rates its largest score."""
+    if rates is None:
+        return CellTable.of(tier, scorer, backtest, 1, partial(np.fmax.reduce, axis=-1))
+    return CellTable.of(
+        tier, scorer, backtest, len(rates), partial(conformal_quantile, alpha=rates)
+    )
+
+
 @dataclass
 class SplitEngine(Engine):
     """The threshold of each cell is the conformal quantile of its scores."""
@@ -85,28 +96,23 @@ class SplitEngine(Engine):
         return {THRESHOLD: pooled_thresholds(self.tiers, self.scorer, forecasts, look_up)}
 
     def thresholds_at(self, forecasts: ScaledForecasts, rates: Array, level: int) -> Array:
+        scorer = self.scorer.at_other_levels
+
         def look_up(number: int, part: ScaledForecasts, _: RowIndex, rates: Array | None) -> Array:
             backtest = self._rows_of(number, part.series).with_band_of(level)
-            table = self._table(number, backtest, rates)
-            return table.look_up(self.tiers[number], self.scorer, part)
+            tier = self.tiers[number]
+            return _thresholds(tier, scorer, backtest, rates).look_up(tier, scorer, part)
 
         at_rates, widest = partial(look_up, rates=rates), partial(look_up, rates=None)
-        return pooled_thresholds(self.tiers, self.scorer, forecasts, at_rates, widest)
-
-    def _table(self, number: int, backtest: ScaledForecasts, rates: Array | None) -> CellTable:
-        """Each cell's thresholds at (level, tail) miss rates, or without rates its largest score."""
-        tier = self.tiers[number]
-        if rates is None:
-            return CellTable.of(tier, self.scorer, backtest, 1, partial(np.fmax.reduce, axis=-1))
-        quantile = partial(conformal_quantile, alpha=rates)
-        return CellTable.of(tier, self.scorer, backtest, len(rates), quantile)
+        return pooled_thresholds(self.tiers, scorer, forecasts, at_rates, widest)
 
     def _calibrated(self, number: int) -> CellTable:
         """A tier's thresholds at the calibrated levels, worked out when a forecast first needs them."""
         if number in self.given:
             return self.given[number]
         if number not in self.tables:
-            self.tables[number] = self._table(number, self._rows_of(number), self.scorer.alphas)
+            tier, backtest = self.tiers[number], self._rows_of(number)
+            self.tables[number] = _thresholds(tier, self.scorer, backtest, self.scorer.alphas)
         return self.tables[number]
 
     def _rows_of(self, number: int, series: Array | None = None) -> ScaledForecasts:

@@ -137,7 +137,10 @@ def _converted(value: Any) -> Any:
     if kind in _CONVERTERS:
         return _CONVERTERS[kind](value)
     fields = {key: _converted(item) for key, item in _fields(value).items()}
-    return fields if kind is None else {"$tag": _TAGS.get(kind, kind), **fields}
+    if kind is None:
+        return fields
+    # Of a user's class, version 1 recorded nothing but the name.
+    return ({"$tag": _TAGS[kind]} if kind in _TAGS else {"$tag": kind, "$code": None}) | fields
 
 
 def _pooling(method: Plain, layout: Plain, pipeline: Plain) -> Plain:
@@ -228,6 +231,7 @@ def _scorer(scorer: Plain) -> Plain:
         "score": score,
         "miss_rates": alphas,
         "share_below": shares[tails],
+        "asymmetric": False,
         **kept,
     }
 

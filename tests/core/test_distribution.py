@@ -24,6 +24,7 @@ from panels import (
     two_ramps,
 )
 from saved.scenarios import WorstCase, ragged_panel
+from scipy.stats import norm
 
 import conformalforecast as cf
 
@@ -199,7 +200,9 @@ def test_cqr_puts_another_level_around_the_band_of_the_next_one_up():
 @every_method
 @pytest.mark.parametrize("pooling", ["auto", "series"])
 @pytest.mark.parametrize(
-    ("asked", "level"), [({"level": 99}, 99), ({"quantiles": [0.01]}, 98)], ids=str
+    ("asked", "level"),
+    [({"level": 99}, 99), ({"quantiles": [0.01]}, 98), ({"level": 97.9}, 97.9)],
+    ids=str,
 )
 def test_the_error_says_how_many_windows_would_do(method, pooling, asked, level):
     df = noisy_panel(series=2, length=150)
@@ -214,7 +217,7 @@ def test_the_error_says_how_many_windows_would_do(method, pooling, asked, level)
     with pytest.raises(cf.InsufficientCalibrationSamples, match="series 's00'") as error:
         calibrated(20).conformalize(future, **asked)
     windows = int(re.search(r"(\d+) windows", str(error.value))[1])
-    enough = calibrated(windows, [90, level] if "add this one" in str(error.value) else 90)
+    enough = calibrated(windows, [90, level] if "own levels" in str(error.value) else 90)
     assert np.isfinite(enough.conformalize(future, **asked).iloc[:, -1]).all()
     if method is cf.SplitConformal:
         with pytest.raises(cf.InsufficientCalibrationSamples):
@@ -289,3 +292,48 @@ def test_an_engine_with_thresholds_alone_serves_its_own_level():
     assert_array_equal(bounds_of(result), result[["m-q-5", "m-q-95"]])
     with pytest.raises(cf.UnsupportedOperation, match="only the levels"):
         fitted.conformalize(future, level=80)
+
+
+@pytest.mark.parametrize(
+    ("method", "level", "needs_own_level"),
+    [
+        (cf.NonexchangeableConformalPrediction(), 97, False),
+        (cf.NonexchangeableConformalPrediction(), 99, True),
+        (cf.AdaptiveConformalInference(), 99, False),
+        (cf.AdaptiveConformalInference(window=30), 98, True),
+        (cf.AdaptiveConformalInference(), 99.95, True),
+    ],
+    ids=str,
+)
+def test_an_online_method_says_when_windows_alone_will_not_do(method, level, needs_own_level):
+    def ask(method, windows):
+        cv, future = errors_frame(np.arange(windows) % 7)
+        return method.calibrate_frame(cv).conformalize(future, level=level)
+
+    with pytest.raises(cf.InsufficientCalibrationSamples) as error:
+        ask(method, 20)
+    assert (f"{level} among the method's own levels" in str(error.value)) == needs_own_level
+    windows = int(re.search(r"(\d+) windows", str(error.value))[1])
+    method = type(method)(level=[90, level]) if needs_own_level else method
+    assert np.isfinite(ask(method, windows).iloc[0, -1])
+
+
+def test_an_off_centre_band_gives_calibrated_quantiles():
+    cv, future = errors_frame(np.random.default_rng(0).normal(size=20_000))
+    band = {"m-lo-96": norm.ppf(0.02), "m-hi-84": norm.ppf(0.92)}
+    method = cf.ConformalizedQuantileRegression(symmetric=False, alpha_lo=0.02, alpha_hi=0.92)
+    probabilities = [0.02, 0.1, 0.25, 0.5, 0.75, 0.92]
+    fitted = method.calibrate_frame(cv.assign(**band))
+    result = fitted.conformalize(future.assign(**band), quantiles=probabilities)
+    assert_allclose(result.iloc[0, -6:].tolist(), norm.ppf(probabilities), atol=0.04)
+    assert_array_equal(bounds_of(result), result[["m-q-2", "m-q-92"]])
+
+
+@every_method
+def test_every_level_holds_the_value_of_a_series_that_never_moved(method):
+    cv, future = split_backtest(noisy_panel(), 3)
+    future = future.head(3).assign(unique_id="flat", m=9.0, **{"m-lo-90": 8.5, "m-hi-90": 9.5})
+    history = long_frame({"flat": np.full(87, 7.0)})
+    result = method().calibrate_frame(cv, "m").conformalize(future, history=history, level=20)
+    low, high = bounds_of(result, 20).T
+    assert ((low <= 7) & (high >= 7)).all()

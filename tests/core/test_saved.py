@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -12,7 +12,12 @@ import conformalforecast as cf
 from conformalforecast.core import saved
 
 SOURCE = """
+import functools
+import numpy as np
 import conformalforecast as cf
+
+def logged(function):
+    return functools.wraps(function)(lambda *given: function(*given))
 
 class Mine(cf.OnlineMethod):
     {first_line}
@@ -29,13 +34,14 @@ def define(change, first_line=""):
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(saved, "_CLASSES", list(saved._CLASSES))
+    monkeypatch.setattr(saved, "_CLASSES", dict(saved._CLASSES))
     define("* 2")().fit(*scores(*range(1, 10))).save(tmp_path / "state")
     return tmp_path / "state"
 
 
 def forget_definitions():
-    saved._CLASSES[:] = [kind for kind in saved._CLASSES if kind.__name__ != "Mine"]
+    for kind in [kind for kind in saved._CLASSES if kind.__name__ == "Mine"]:
+        del saved._CLASSES[kind]
 
 
 @pytest.mark.parametrize("other", ["* 5", "+ 2"])
@@ -120,3 +126,74 @@ def test_the_same_code_in_two_modules(tmp_path):
     define_in("first", 2)().fit(*scores(*range(1, 10))).save(tmp_path / "state")
     define_in("second", 5)
     assert band_at(cf.load(tmp_path / "state")) == [-18, 18]
+
+
+@pytest.mark.parametrize(
+    ("member", "first", "second"),
+    [
+        ("def size(self): return 2 if {} self.by else 5", "", "not"),
+        ("def size(self): return self.by {} 5", "and", "or"),
+        ("def size(self): return self.by {} None", "is", "is not"),
+        ("def size(self, *, factor={}): return factor", 2, 5),
+        ("@logged\n    def size(self): return {}", 2, 5),
+        ("@functools.cached_property\n    def size(self): return {}", 2, 5),
+        ("SIZES = {{'all': [{}]}}", 2, 5),
+        ("SIZES = np.array([{}])", 2, 5),
+        ("COMBINE = np.{}", "add", "multiply"),
+        ("{}", "TAG = 'Mine'", "pass"),
+    ],
+)
+def test_small_differences_tell_classes_apart(member, first, second, path):
+    saved_class = define("* 2", member.format(first))
+    saved_class().fit(*scores(*range(9))).save(path)
+    define("* 2", member.format(second))
+    assert type(cf.load(path).method) is saved_class
+    forget_definitions()
+    define("* 2", member.format(second))
+    with pytest.raises(cf.UnreadableFile, match="TAG = 'Mine'"):
+        cf.load(path)
+
+
+def test_a_class_that_keeps_a_log_is_still_itself(path):
+    logging = define("* 2", "CALLS = []")
+    logging().fit(*scores(*range(9))).save(path)
+    logging.CALLS.append(1)
+    assert type(cf.load(path).method) is logging
+
+
+def test_a_notebook_cell_and_a_script_define_the_same_class(path):
+    imports, body = SOURCE.format(change="* np.sqrt(4)", first_line="").split("class ")
+    namespace = {"__name__": "__main__"}
+    for cell in (imports, f"class {body}"):
+        exec(cell, namespace)
+    namespace["Mine"]().fit(*scores(*range(1, 10))).save(path)
+    forget_definitions()
+    define("* np.sqrt(4)")
+    assert band_at(cf.load(path)) == [-18, 18]
+
+
+def test_an_engines_state_is_saved_whole_or_refused(tmp_path):
+    @dataclass
+    class Counted(cf.Engine):
+        radius: float = field(init=False, default=0.0)
+
+        def thresholds(self, forecasts):
+            return {"threshold": np.full((len(forecasts), 1, 1, 1), self.radius)}
+
+    class ByHand(Counted):
+        def __init__(self, scorer, extra=None):
+            super().__init__(scorer)
+
+    def fitted_with(kind):
+        class Using(cf.Method):
+            def fit_engine(self, job):
+                engine = kind(job.scorer)
+                engine.radius = 20.0
+                return engine
+
+        return Using().fit(*scores(*range(9)))
+
+    fitted_with(Counted).save(tmp_path / "state")
+    assert band_at(cf.load(tmp_path / "state")) == [-20, 20]
+    with pytest.raises(cf.InvalidInput, match=r"\['extra'\] are not fields"):
+        fitted_with(ByHand).save(tmp_path / "state")

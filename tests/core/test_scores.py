@@ -53,3 +53,16 @@ def test_a_scale_column_stretches_the_band():
         predictions, truths, sigma=[2]
     )
     assert band_at(fitted, sigma=[10]) == [-180, 180]
+
+
+@pytest.mark.parametrize(
+    ("hooks", "message"),
+    [
+        ({"unit": lambda self, f: f.point + 1}, r"shape \(9, 1\)"),
+        ({"unit": lambda self, f: f.point[..., None, None]}, "smallest value is 0"),
+        ({"band": lambda self, f: (f.point, f.point)}, "band must give"),
+    ],
+)
+def test_a_scores_slips_are_named(hooks, message):
+    with pytest.raises(cf.InvalidInput, match=message):
+        SplitConformal(score=type("Slip", (cf.Score,), hooks)()).fit(*scores(*range(9)))

@@ -118,12 +118,7 @@ class LearnedEngine(Engine):
         low, centre, high = np.moveaxis(
             first_served(forecasts, len(self.strategies), applies, answer), -1, 0
         )
-        if forecasts.constant is not None and not np.isnan(forecasts.constant).all():
-            constant = (forecasts.constant * self.scorer.step_counts(forecasts.horizon))[..., None]
-            low, high = (
-                np.where(constant < low, constant, low),
-                np.where(constant > high, constant, high),
-            )
+        low, high = self._reaching_constant(forecasts, low, high)
         floor = np.zeros((len(forecasts), 1, 1))
         if forecasts.scales is not None:
             floor = _SMALLEST_HALF * np.nan_to_num(forecasts.scales[..., CHANGE, None])
@@ -151,7 +146,17 @@ class LearnedEngine(Engine):
         edges = with_feedback(
             asked, before, np.where(np.isinf(after), np.nan, after), thresholds + 1
         )
-        return np.where(np.isinf(after), after, edges)
+        edges = np.where(np.isinf(after), after, edges)
+        return np.stack(self._reaching_constant(issued.forecasts, edges[..., 0], edges[..., 1]), -1)
+
+    def _reaching_constant(
+        self, forecasts: ScaledForecasts, low: Array, high: Array
+    ) -> tuple[Array, Array]:
+        """A band around a history that never moved holds its value."""
+        if forecasts.constant is None or np.isnan(forecasts.constant).all():
+            return low, high
+        constant = (forecasts.constant * self.scorer.step_counts(forecasts.horizon))[..., None]
+        return np.where(constant < low, constant, low), np.where(constant > high, constant, high)
 
     @property
     def _kept_backtest(self) -> ScaledForecasts | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,6 +12,7 @@ import numpy as np
 from conformalforecast.core.arrays import Arrays
 from conformalforecast.core.checks import check_count
 from conformalforecast.core.engine import CalibrationJob, Engine, Outcomes
+from conformalforecast.core.errors import InvalidInput
 from conformalforecast.methods.base import Method
 from conformalforecast.methods.online.engine import OnlineEngine, RecentScores
 
@@ -46,9 +48,6 @@ class OnlineMethod(Method, ABC):
 
     TAG = "online method"
     IS_ONLINE: ClassVar[bool] = True
-    _OTHER_LEVEL_ADVICE: ClassVar[str] = (
-        " An online method keeps only the scores that its own levels need, so add this one to them."
-    )
 
     window: int | None = None
 
@@ -118,7 +117,29 @@ class OnlineMethod(Method, ABC):
         needed, windows = job.scorer.needed, int(np.bincount(job.backtest.series).max())
         wanted = max(_MISSES_IN_WINDOW * (needed + 1), windows)
         default = max(2 * needed, min(wanted, _LONGEST_DEFAULT_WINDOW))
+        for name, start in self.initial_state().items():
+            if np.shape(start)[:2] != job.scorer.alphas.shape:
+                raise InvalidInput(
+                    f"initial_state must give arrays shaped like self.scorer.alphas, with any "
+                    f"further axes; {name!r} has the shape {np.shape(start)}."
+                )
         return OnlineEngine.fit(self, job, self.window or default)
+
+    def _remedy(self, scores: int, series: int, level: float) -> tuple[int, str]:
+        """The buffers, and the fading of scores, are set for the calibrated levels."""
+        arrivals = _arrivals_to_weigh(scores, self._decay)
+        windows = math.ceil((arrivals or 0) / series)
+        fits = (
+            arrivals and arrivals <= _LONGEST_DEFAULT_WINDOW and windows <= (self.window or windows)
+        )
+        if fits or level in self.levels:
+            return windows or math.ceil(scores / series), ""
+        # By default a score fades by a tenth of the lowest miss rate a date, if at all.
+        arrivals = _arrivals_to_weigh(scores, 1 if self._decay == 1 else 1 - 1 / (10 * scores))
+        return math.ceil((arrivals or scores) / series), (
+            f", but only with {level:.10g} among the method's own levels and its other options at "
+            "their defaults, since it keeps no more than those levels need"
+        )
 
     @property
     def _decay(self) -> float:
@@ -129,3 +150,11 @@ class OnlineMethod(Method, ABC):
     def _largest_step(self) -> float:
         """How far one outcome can move a working miss rate. It only tunes what is kept sorted."""
         return 0.0
+
+
+def _arrivals_to_weigh(weight: int, decay: float) -> int | None:
+    """How many scores it takes for decay + decay^2 + ... to reach a weight. None if it never does."""
+    if decay == 1:
+        return weight
+    unreached = 1 - weight * (1 - decay) / decay
+    return math.ceil(math.log(unreached, decay)) if unreached > 1e-9 else None

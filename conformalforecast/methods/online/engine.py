@@ -20,6 +20,7 @@ from conformalforecast.core.arrays import (
 )
 from conformalforecast.core.distribution import Issued, with_feedback
 from conformalforecast.core.engine import THRESHOLD, CalibrationJob, Engine, LoadContext, Outcomes
+from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.pooling import Tier, pooled_thresholds
 from conformalforecast.core.replay import replay
@@ -46,7 +47,7 @@ class RecentScores:
         >>> from conformalforecast import OnlineMethod
         >>> class Median(OnlineMethod):
         ...     def propose(self, state, recent):
-        ...         return {"threshold": recent.quantile(np.full_like(self.scorer.alphas, 0.5))}
+        ...         return {"threshold": recent.quantile(0.5)}
         >>> truths = np.arange(1.0, 10.0).reshape(1, 9, 1)
         >>> Median().fit(0 * truths, truths).interval([[[0.0]]]).ravel().tolist()
         [-5.0, 5.0]
@@ -59,9 +60,9 @@ class RecentScores:
         """Conformal thresholds: the k-th smallest of n scores, with k = ceil((n + 1)(1 - alpha)).
 
         Args:
-            alpha: Miss rates, (level, tail) or (row, step, level, tail). At or below 0 the threshold
-                is infinite; from 1 on, minus infinite. With one more axis, its last entry must be
-                the level's own rate, and all are read from the scores that serve that one.
+            alpha: Miss rates: a number, (level, tail) or (row, step, level, tail). At or below 0 the
+                threshold is infinite; from 1 on, minus infinite. With one more axis, its last entry
+                must be the level's own rate, and all are read from the scores that serve that one.
             rho: The weight of a score is `rho ** age`, and the newest has age 1.
 
         Returns:
@@ -78,6 +79,8 @@ class RecentScores:
             [-8.0, 8.0]
         """
         engine, rates = self._engine, np.asarray(alpha, dtype=np.float64)
+        if rates.ndim == 0:
+            rates = np.full_like(engine.scorer.alphas, rates)
         found = engine.quantile(self._forecasts, rates, rho)
         if rates.ndim == 4 and (unknown := np.isnan(found) & (rates < engine.scorer.alphas)).any():
             found[unknown & ~np.isnan(self.quantile(engine.scorer.alphas, rho))] = np.inf
@@ -144,7 +147,14 @@ class OnlineEngine(Engine):
     def thresholds(self, forecasts: ScaledForecasts) -> Arrays:
         cells = self.index.find(forecasts.series, forecasts.group)
         state = {name: values.take(cells, axis=0) for name, values in self.state.items()}
-        return self.rule.propose(state, RecentScores(self, forecasts))
+        notes = self.rule.propose(state, RecentScores(self, forecasts))
+        shape = cells.shape + self.scorer.alphas.shape
+        if not isinstance(notes, dict) or np.ndim(notes.get(THRESHOLD, 0)) != len(shape):
+            raise InvalidInput(
+                f"propose must return a dict whose {THRESHOLD!r} has the shape {shape}, meaning "
+                "(row, step, level, tail)."
+            )
+        return notes
 
     def thresholds_at(self, forecasts: ScaledForecasts, rates: Array, level: int) -> Array:
         """As the recent scores give them, before any feedback."""
@@ -246,7 +256,10 @@ class OnlineEngine(Engine):
             if any_unissued:
                 further_axes = (..., *[None] * (after.ndim - unissued.ndim))
                 after = np.where(unissued[further_axes], before[name], after)
-            self.state[name][cells] = after
+            # A state that starts as whole numbers need not stay whole.
+            stored = self.state[name]
+            self.state[name] = stored = stored.astype(np.result_type(stored, after), copy=False)
+            stored[cells] = after
 
     def _store(self, outcomes: Outcomes) -> None:
         sample = None

@@ -1,6 +1,5 @@
 """Nonexchangeable conformal prediction."""
 
-import math
 from dataclasses import dataclass
 
 from conformalforecast.core.arrays import Arrays
@@ -57,11 +56,3 @@ class NonexchangeableConformalPrediction(OnlineMethod):
 
     def propose(self, state: Arrays, recent: RecentScores) -> Arrays:
         return {THRESHOLD: recent.quantile(self.scorer.alphas, self._decay)}
-
-    def _windows_needed(self, scores: int, series: int) -> int:
-        """Faded scores count for less, so it takes more of them to weigh as much."""
-        rho = self.rho or 1 - 1 / (10 * scores)
-        unreached = 1 - scores * (1 - rho) / rho
-        if rho < 1 and unreached > 0:
-            scores = math.ceil(math.log(unreached, rho))
-        return super()._windows_needed(scores, series)

@@ -235,3 +235,30 @@ def test_a_band_that_reads_a_column_can_be_observed():
     assert bounds_of(fitted.conformalize(frame[9:10])).tolist() == [[-11, 9]]
     fitted.observe(frame[9:10])
     assert fitted.details["excess"].item() == pytest.approx(0.9)
+
+
+def test_a_state_that_starts_whole_is_not_truncated():
+    class Creeping(cf.OnlineMethod):
+        def initial_state(self):
+            return {"radius": np.full(self.scorer.alphas.shape, 10)}
+
+        def propose(self, state, recent):
+            return {"threshold": state["radius"] * 1.0}
+
+        def adapt(self, state, outcomes):
+            return {"radius": state["radius"] + 0.5}
+
+    assert band_at(Creeping().fit(*scores(*range(9)))) == [-14.5, 14.5]
+
+
+@pytest.mark.parametrize(
+    ("hooks", "message"),
+    [
+        ({"initial_state": lambda self: {"size": 1.0}}, "'size' has the shape"),
+        ({"propose": lambda self, state, recent: recent.quantile(0.1)}, "must return a dict"),
+    ],
+)
+def test_a_rules_slips_are_named(hooks, message):
+    rule = type("Slip", (cf.AdaptiveConformalInference,), hooks)
+    with pytest.raises(cf.InvalidInput, match=message):
+        rule().fit(*scores(*range(9)))
