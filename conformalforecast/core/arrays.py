@@ -17,8 +17,6 @@ T = TypeVar("T", bound="Table")
 
 _MOST_THREADS = 4
 _FEWEST_ITEMS_FOR_THREADS = 8
-# Keys are coded through a table of their whole range, unless that is this many times their number.
-_SPARSE_KEYS = 16
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -54,24 +52,6 @@ def split_by(keys: Array) -> Iterator[tuple[int, Array]]:
     order = stable_order(keys)
     starts = run_starts(keys[order])
     yield from zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
-
-
-def compact(keys: Array) -> tuple[Array, Array]:
-    """Integer keys as codes from 0, and the distinct keys, rising."""
-    lowest = keys.min()
-    span = keys.max() - lowest + 1
-    if span > _SPARSE_KEYS * len(keys):
-        distinct, codes = np.unique(keys, return_inverse=True)
-        return codes, distinct
-    codes = keys - lowest if lowest else keys
-    present = np.zeros(span, dtype=bool)
-    present[codes] = True
-    distinct = np.flatnonzero(present)
-    if len(distinct) < span:
-        code_of = np.empty(span, dtype=np.min_scalar_type(len(distinct)))
-        code_of[distinct] = np.arange(len(distinct))
-        codes = code_of[codes].astype(np.int64)
-    return codes, distinct + lowest
 
 
 def find(sorted_keys: Array, keys: Array) -> Array:

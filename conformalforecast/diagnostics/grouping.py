@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, compact
+from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics.intervals import Intervals
-from conformalforecast.frames.columns import factorize
+from conformalforecast.frames.columns import compact, factorize
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, compact, ranges, ratio, run_starts
+from conformalforecast.core.arrays import Array, ranges, ratio, run_starts
 from conformalforecast.diagnostics.grouping import Groups
 from conformalforecast.diagnostics.intervals import Intervals
+from conformalforecast.frames.columns import compact
 
 _Z = 1.959964
 _FEWEST_CLUSTERS = 5

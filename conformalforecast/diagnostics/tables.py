@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, compact, ratio
+from conformalforecast.core.arrays import Array, ratio
 from conformalforecast.diagnostics.grouping import Groups, group_by
 from conformalforecast.diagnostics.intervals import Intervals
 from conformalforecast.diagnostics.statistics import ErrorBars, coverage_tests
+from conformalforecast.frames.columns import compact
 
 
 def score_table(

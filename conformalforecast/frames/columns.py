@@ -13,6 +13,8 @@ Frame = nw.DataFrame[Any]
 Column = nw.Series[Any]
 
 _SAMPLE, _MANY_ROWS = 2_000, 20_000
+# Keys are coded through a table of their whole range, unless that is this many times their number.
+_SPARSE_KEYS = 16
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
@@ -108,6 +110,25 @@ def _factorize(column: Column) -> tuple[Array, Any]:
     if zone := getattr(column.dtype, "time_zone", None):
         distinct = distinct.tz_localize("UTC").tz_convert(zone)
     return codes, distinct
+
+
+def compact(keys: Array) -> tuple[Array, Array]:
+    """Integer keys as codes from 0, and the distinct keys, rising."""
+    lowest = keys.min()
+    span = keys.max() - lowest + 1
+    if span > _SPARSE_KEYS * len(keys):
+        import pandas as pd
+
+        return pd.factorize(keys, sort=True)
+    codes = keys - lowest if lowest else keys
+    present = np.zeros(span, dtype=bool)
+    present[codes] = True
+    distinct = np.flatnonzero(present)
+    if len(distinct) < span:
+        code_of = np.empty(span, dtype=np.min_scalar_type(len(distinct)))
+        code_of[distinct] = np.arange(len(distinct))
+        codes = code_of[codes].astype(np.int64)
+    return codes, distinct + lowest
 
 
 def with_arrays(frame: Frame, arrays: Mapping[str, Array]) -> Frame:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, compact, grown, offsets_of, run_starts
+from conformalforecast.core.arrays import Array, grown, offsets_of, run_starts
 from conformalforecast.core.checks import MAX_HORIZON, check_size
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
 from conformalforecast.core.forecasts import BAND, COVARIATE, Forecasts, midpoint
 from conformalforecast.core.history import NEVER, History, date_range
 from conformalforecast.core.pooling import MAX_GROUPS
-from conformalforecast.frames.columns import Column, factorize, is_numeric, require_columns
+from conformalforecast.frames.columns import Column, compact, factorize, is_numeric, require_columns
 from conformalforecast.frames.reader import Rows
 from conformalforecast.frames.schema import Schema, encode, model_quantile_column, quantile_columns
 

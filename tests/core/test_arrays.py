@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from conformalforecast.core.arrays import compact, stable_order
+from conformalforecast.core.arrays import stable_order
+from conformalforecast.frames.columns import compact
 
 KEYS = st.sampled_from([3, 300, 10**6, 2**61]).flatmap(
     lambda n: st.lists(st.integers(-n, n), min_size=1)
