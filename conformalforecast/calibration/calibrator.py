@@ -499,7 +499,8 @@ class Calibrator:
     def _distribution(self, forecasts: Forecasts, past: Past) -> Distribution:
         """The distribution of each forecast. Nothing after a row's origin is read from `past`."""
         scaled = self._pooling.scaled(self.method.scorer.targets(forecasts), past.actuals)
-        return self._engine._distribution(scaled, past)
+        # The engine's intervals stand for the method's levels, at whatever rates it worked them out.
+        return replace(self._engine._distribution(scaled, past), scorer=self.method.scorer)
 
     def _conformalize(
         self,

@@ -40,6 +40,8 @@ def save(path: str | os.PathLike[str], parts: Parts) -> None:
             "sized_by": pooling.sized_by,
         },
         "engine": engine,
+        # A user's `fit_engine` may have given one of our engines another scorer.
+        "engine_scorer": None if engine.scorer is method.scorer else engine.scorer,
         "evidence": {
             "scores": evidence.counts,
             "last_origin": evidence.last_origin,
@@ -69,7 +71,8 @@ def load(path: str | os.PathLike[str]) -> Parts:
             profile=saved["profile"],
             sized_by=saved["sized_by"],
         )
-        state = from_plain(plain, LoadContext(method, pooling.tiers))
+        scorer = from_plain(plain.pop("engine_scorer")) or method.scorer
+        state = from_plain(plain, LoadContext(method, scorer, pooling.tiers))
         counted, paths = state["evidence"], state["error_paths"]
         evidence = Evidence(
             counted["scores"],

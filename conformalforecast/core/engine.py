@@ -60,6 +60,7 @@ class LoadContext(NamedTuple):
     """What an engine is given back on loading, and so need not save."""
 
     method: Any
+    scorer: Scorer
     tiers: list[Tier]
 
 

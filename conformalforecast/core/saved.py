@@ -34,7 +34,8 @@ class Saved:
     def _saved_state(self) -> State:
         """By default the dataclass's fields, which suits classes whose fields are public."""
         names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
-        if unknown := set(inspect.signature(type(self)).parameters) - set(names):
+        declared = self.__dataclass_fields__  # type: ignore[attr-defined]
+        if unknown := set(inspect.signature(type(self)).parameters) - set(declared):
             raise InvalidInput(
                 f"Cannot save a {type(self).__name__}: {sorted(unknown)} are not fields. Make it a "
                 "dataclass that holds its state in fields."
@@ -107,8 +108,8 @@ def _class_of(saved: State) -> type[Saved]:
     if not matching:
         raise UnreadableFile(
             f"The file holds a {name!r}, but no class of that name is certain to be the one that "
-            f"was saved: its code or its TAG has changed, or there are several. Set TAG = {name!r} in the "
-            "class that should load it."
+            "was saved: its code or its TAG has changed, or there are several. Set "
+            f"TAG = {name!r} in the class that should load it."
         )
     same_module = [kind for kind in matching if kind.__module__ == saved.get("$module")]
     return (same_module or matching)[-1]

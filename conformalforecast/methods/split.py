@@ -152,7 +152,7 @@ class SplitEngine(Engine):
 
     @classmethod
     def _from_saved_state(cls, state: State, context: LoadContext) -> SplitEngine:
-        return cls._restored(state, context.method.scorer, context.tiers)
+        return cls._restored(state, context.scorer, context.tiers)
 
     @classmethod
     def _restored(

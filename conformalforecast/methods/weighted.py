@@ -212,4 +212,4 @@ class _WeightedEngine(Engine):
             _WeightedScores(t["keys"], offsets_of(t["counts"]), t["scores"], t["running_weights"])
             for t in state["tiers"]
         ]
-        return cls(context.method.scorer, state["column"], context.tiers, tables)
+        return cls(context.scorer, state["column"], context.tiers, tables)

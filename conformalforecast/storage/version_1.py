@@ -40,7 +40,12 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
     saved = _decode(state, arrays)
     layout, pipeline = saved["layout"], saved["pipeline"]
     keys, support, ledger = layout["keys"], pipeline["support"], pipeline["ledger"]
-    _check_agreement(saved["method"], pipeline)
+    is_custom = saved["method"][_KIND].startswith("custom:")
+    scorer = _scorer(pipeline["engine"]["scorer"]) | {
+        "asymmetric": not saved["method"]["symmetric"]
+    }
+    if not is_custom:
+        _check_agreement(saved["method"], pipeline)
     return {
         "method": _converted(saved["method"]),
         "columns": {
@@ -60,6 +65,7 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
         },
         "pooling": _pooling(saved["method"], layout, pipeline),
         "engine": _converted(pipeline["engine"]),
+        "engine_scorer": scorer if is_custom else None,
         "evidence": {
             "scores": support["counts"],
             "last_origin": support["last_origin"],
@@ -107,8 +113,6 @@ def _fields(saved: Plain) -> Plain:
 def _check_agreement(method: Plain, pipeline: Plain) -> None:
     """Version 1 has no checksum, but it holds the options and the horizon twice."""
     engine, ledger = pipeline["engine"], pipeline["ledger"]
-    if engine[_KIND].startswith("custom:"):
-        return
     scorer = engine["scorer"]
     alphas = scorer["alphas"].sum(axis=1)
     stated = alphas if method["alpha"] is None else np.array([method["alpha"]])
@@ -120,7 +124,7 @@ def _check_agreement(method: Plain, pipeline: Plain) -> None:
         "horizon": steps == pipeline["tally"]["counts"].shape[1],
         "expiry": method["expiry"] == ledger["patience"],
         "kind of band": all(method[name] == scorer[name] for name in ("joint", "cumulative")),
-        "rule": engine.get("rule", method) == method,
+        "rule": repr(engine.get("rule", method)) == repr(method),
     }
     for name, agrees in agreements.items():
         if not agrees:
@@ -180,10 +184,8 @@ def _error_paths(pipeline: Plain) -> Plain | None:
     """Where the engine kept no backtest, the paths that the ledger has seen to their end."""
     engine, pages = pipeline["engine"], pipeline["ledger"]["pages"]
     if engine[_KIND] == "LearnedEngine" and _plain_strategy(engine)[_KIND] == "AcrossSteps":
-        steps, horizon = (
-            _plain_strategy(engine)["engine"]["backtest"],
-            pipeline["ledger"]["horizon"],
-        )
+        steps = _plain_strategy(engine)["engine"]["backtest"]
+        horizon = pipeline["ledger"]["horizon"]
         errors = (steps["actual"] - steps["point"]).reshape(-1, horizon)
         return {
             "series": steps["series"][::horizon],

@@ -2,11 +2,12 @@
 
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 import pytest
-from panels import band_at, scores
+from panels import band_at, bounds_of, scores
 
 import conformalforecast as cf
 from conformalforecast.core import saved
@@ -197,3 +198,17 @@ def test_an_engines_state_is_saved_whole_or_refused(tmp_path):
     assert band_at(cf.load(tmp_path / "state")) == [-20, 20]
     with pytest.raises(cf.InvalidInput, match=r"\['extra'\] are not fields"):
         fitted_with(ByHand).save(tmp_path / "state")
+
+
+def test_one_of_our_engines_keeps_a_scorer_that_it_was_given(tmp_path):
+    class Stricter(cf.Method):
+        def fit_engine(self, job):
+            halved = replace(job.scorer, alphas=job.scorer.alphas / 2)
+            return super().fit_engine(replace(job, scorer=halved))
+
+    cv = pd.DataFrame({"unique_id": 0, "cutoff": range(19), "ds": range(1, 20), "y": range(1, 20)})
+    fitted = Stricter().calibrate_frame(cv.assign(m=0.0))
+    fitted.save(tmp_path / "state")
+    future = pd.DataFrame({"unique_id": [0], "ds": 20, "m": 0.0})
+    for calibrator in (fitted, cf.load(tmp_path / "state")):
+        assert bounds_of(calibrator.conformalize(future)).tolist() == [[-19, 19]]

@@ -44,6 +44,10 @@ class Strategy(SplitEngine):
         rows = job.backtest if self.tiers[0].per_series else job.backtest.take(slice(1))
         return replace(self, backtest=self._prepare(rows, job.past))._with_pools_of(self)
 
+    @classmethod
+    def _from_saved_state(cls, state: State, context: LoadContext) -> Strategy:
+        return cls._restored(state, context.method.scorer, context.tiers)
+
 
 @dataclass
 class AcrossSteps(Strategy):

@@ -128,12 +128,11 @@ class OnlineMethod(Method, ABC):
     def _remedy(self, scores: int, series: int, level: float) -> tuple[int, str]:
         """The buffers, and the fading of scores, are set for the calibrated levels."""
         arrivals = _arrivals_to_weigh(scores, self._decay)
-        windows = math.ceil((arrivals or 0) / series)
-        fits = (
-            arrivals and arrivals <= _LONGEST_DEFAULT_WINDOW and windows <= (self.window or windows)
-        )
-        if fits or level in self.levels:
-            return windows or math.ceil(scores / series), ""
+        if arrivals is not None:
+            windows = math.ceil(arrivals / series)
+            fits = arrivals <= _LONGEST_DEFAULT_WINDOW and windows <= (self.window or windows)
+            if fits or level in self.levels:
+                return windows, ""
         # By default a score fades by a tenth of the lowest miss rate a date, if at all.
         arrivals = _arrivals_to_weigh(scores, 1 if self._decay == 1 else 1 - 1 / (10 * scores))
         return math.ceil((arrivals or scores) / series), (
