@@ -97,7 +97,7 @@ class Method(Options):
         needed = self._scores_needed(backtest.horizon)
         evidence = Evidence.of(self, schema, backtest, is_scored, needed, is_part=False)
         # Arrays bring no new series or level later, so a pool that none needs now is never read.
-        may_borrow = self.IS_ONLINE or self.by or evidence.counts.min() < needed
+        may_borrow = self.IS_ONLINE or self.by is not None or evidence.counts.min() < needed
         scope = "series" if self.pooling == "auto" and not may_borrow else self.pooling
         pooling = self._plan_pooling(scope, backtest.horizon)
         return self._fitted(schema, backtest, NO_HISTORY, evidence, pooling, from_arrays=True)

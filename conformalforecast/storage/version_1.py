@@ -37,7 +37,7 @@ _KIND = "$kind"
 
 def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
     """The `state` of a version-1 manifest and the file's arrays, as the state of version 2."""
-    saved = _decode(state, arrays)
+    saved = _decode(state, dict(arrays))
     layout, pipeline = saved["layout"], saved["pipeline"]
     keys, support, ledger = layout["keys"], pipeline["support"], pipeline["ledger"]
     is_custom = saved["method"][_KIND].startswith("custom:")
@@ -87,7 +87,7 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
     }
 
 
-def _decode(value: Any, arrays: Mapping[int, Array]) -> Any:
+def _decode(value: Any, arrays: dict[int, Array]) -> Any:
     """In version 1, every JSON object has one key, which says what it stands for."""
     if isinstance(value, list):
         return [_decode(item, arrays) for item in value]
@@ -95,7 +95,8 @@ def _decode(value: Any, arrays: Mapping[int, Array]) -> Any:
         return value
     ((kind, content),) = value.items()
     if kind == "array":
-        return arrays[content]
+        # Each array has one owner, so a second claim to it is damage.
+        return arrays.pop(content)
     if kind == "labels":
         return np.fromiter(_decode(content, arrays), dtype=object)
     if kind == "tuple":

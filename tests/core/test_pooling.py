@@ -15,7 +15,7 @@ from panels import (
 )
 
 import conformalforecast as cf
-from conformalforecast import SplitConformal
+from conformalforecast import AdaptiveConformalInference, SplitConformal
 from conformalforecast.adapters import CallableAdapter
 from conformalforecast.diagnostics import evaluate_frame, replay
 
@@ -132,3 +132,16 @@ def test_a_seasonal_swing_does_not_widen_a_pooled_band():
         radii(SplitConformal(pooling="global").calibrate_cv(forecaster, 60).forecast()), (2, 3)
     )
     assert_allclose(seasonal, calm, rtol=0.4)
+
+
+@pytest.mark.parametrize("method", [SplitConformal, AdaptiveConformalInference])
+def test_a_column_without_a_name_groups_like_any_other(method):
+    kinds = np.tile([0, 1], 40).reshape(1, 80, 1)
+    truths = np.where(kinds == 0, 1, np.arange(80.0).reshape(1, 80, 1))
+
+    def bands(column):
+        fitted = method(by=column).fit(0 * truths, truths, **{column: kinds})
+        return [band_at(fitted, **{column: [[[kind]]]}) for kind in (0, 1, 2)]
+
+    assert bands("")[0] == [-1, 1]
+    assert bands("") == bands("kind")

@@ -212,3 +212,13 @@ def test_one_of_our_engines_keeps_a_scorer_that_it_was_given(tmp_path):
     future = pd.DataFrame({"unique_id": [0], "ds": 20, "m": 0.0})
     for calibrator in (fitted, cf.load(tmp_path / "state")):
         assert bounds_of(calibrator.conformalize(future)).tolist() == [[-19, 19]]
+
+
+def test_an_online_engine_keeps_a_scorer_that_it_was_given(tmp_path):
+    class Floored(cf.AdaptiveConformalInference):
+        def fit_engine(self, job):
+            return super().fit_engine(replace(job, scorer=replace(job.scorer, limits=(0, np.inf))))
+
+    fitted = Floored().fit(*scores(*[2.0] * 9))
+    fitted.save(tmp_path / "state")
+    assert band_at(fitted) == band_at(cf.load(tmp_path / "state")) == [0, 2]

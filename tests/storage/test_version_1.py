@@ -73,3 +73,17 @@ def test_an_edited_manifest_is_refused(old, new, tmp_path):
     rewrite(path, "manifest.json", lambda content: content.replace(old, new))
     with pytest.raises(cf.UnreadableFile):
         cf.load(path)
+
+
+def test_an_array_that_is_listed_twice_is_refused(tmp_path):
+    def share_an_array(manifest):
+        document = json.loads(manifest)
+        support = document["state"]["Calibrator"]["pipeline"]["Pipeline"]["support"]["Support"]
+        support["last_origin"] = support["last_date"]
+        return json.dumps(document)
+
+    path = tmp_path / "state"
+    path.write_bytes((FOLDER / "SplitConformal.cf").read_bytes())
+    rewrite(path, "manifest.json", share_an_array)
+    with pytest.raises(cf.UnreadableFile):
+        cf.load(path)

@@ -25,6 +25,7 @@ from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.pooling import Tier, pooled_thresholds
 from conformalforecast.core.replay import replay
 from conformalforecast.core.saved import State
+from conformalforecast.core.scores import Scorer
 from conformalforecast.methods.online.buffers import POOL_TURNOVER, Buffer, PoolBuffer, SeriesBuffer
 from conformalforecast.methods.online.index import CellIndex
 
@@ -113,10 +114,10 @@ class OnlineEngine(Engine):
         _, steps, bands, tails = job.scorer.scores(
             backtest.take(slice(1)), backtest.point[:1]
         ).shape
-        engine = cls.empty(rule, job.tiers, capacities, steps, bands * tails)
+        engine = cls.empty(rule, job.scorer, job.tiers, capacities, steps, bands * tails)
 
         # Room is made once for all the series of the backtest.
-        owners = backtest if rule.by else backtest.take(run_starts(backtest.series))
+        owners = backtest if rule.by is not None else backtest.take(run_starts(backtest.series))
         for buffer in engine.buffers:
             buffer.claim(owners.series, owners.group)
         engine._claim(owners.series, owners.group)
@@ -128,9 +129,15 @@ class OnlineEngine(Engine):
 
     @classmethod
     def empty(
-        cls, rule: OnlineMethod, tiers: list[Tier], capacities: list[int], steps: int, channels: int
+        cls,
+        rule: OnlineMethod,
+        scorer: Scorer,
+        tiers: list[Tier],
+        capacities: list[int],
+        steps: int,
+        channels: int,
     ) -> OnlineEngine:
-        deepest_rate = 1.5 * rule.scorer.alphas.max() + 2 * rule._largest_step
+        deepest_rate = 1.5 * scorer.alphas.max() + 2 * rule._largest_step
         buffers = [
             SeriesBuffer.empty(CellIndex(tier, steps), channels, capacity, deepest_rate)
             if tier.per_series
@@ -138,7 +145,8 @@ class OnlineEngine(Engine):
             for tier, capacity in zip(tiers, capacities, strict=True)
         ]
         state = {name: start[None][:0] for name, start in rule.initial_state().items()}
-        return cls(rule.scorer, rule, buffers, CellIndex(Tier(True, bool(rule.by)), steps), state)
+        index = CellIndex(Tier(per_series=True, per_group=rule.by is not None), steps)
+        return cls(scorer, rule, buffers, index, state)
 
     @property
     def tiers(self) -> list[Tier]:
@@ -217,7 +225,7 @@ class OnlineEngine(Engine):
         self._store(outcomes)
 
     def details(self, series: int) -> Arrays:
-        if self.rule.by:
+        if self.rule.by is not None:
             return {}
         cells = self.index.find(np.arange(series), None)
         return {name: values[cells] for name, values in self.state.items()}
@@ -302,7 +310,9 @@ class OnlineEngine(Engine):
     def _from_saved_state(cls, state: State, context: LoadContext) -> Engine:
         _, steps, channels, _ = state["tiers"][0]["scores"].shape
         capacities = [saved["capacity"] for saved in state["tiers"]]
-        engine = cls.empty(context.method, context.tiers, capacities, steps, channels)
+        engine = cls.empty(
+            context.method, context.scorer, context.tiers, capacities, steps, channels
+        )
         for buffer, saved in zip(engine.buffers, state["tiers"], strict=True):
             buffer.restore(saved)
         engine.index.add(state["keys"])
