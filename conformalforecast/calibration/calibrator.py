@@ -19,7 +19,7 @@ from conformalforecast.calibration.ledger import Ledger, newest_errors, verdicts
 from conformalforecast.calibration.options import Options
 from conformalforecast.calibration.request import Request
 from conformalforecast.core.alignment import locate
-from conformalforecast.core.arrays import Array, grown, take_steps
+from conformalforecast.core.arrays import Array, grown, take_or, take_steps
 from conformalforecast.core.checks import check_between
 from conformalforecast.core.distribution import Distribution, Issued
 from conformalforecast.core.engine import Engine, Outcomes
@@ -31,7 +31,7 @@ from conformalforecast.core.pooling import SCALE_SPAN, Pooling
 from conformalforecast.core.replay import replay
 from conformalforecast.frames.columns import Frame, with_arrays
 from conformalforecast.frames.pivot import Pivot, implied_origins, read_forecasts
-from conformalforecast.frames.reader import Rows, read_actuals, read_history, read_rows
+from conformalforecast.frames.reader import Rows, read_actuals, read_optional_history, read_rows
 from conformalforecast.frames.schema import Schema
 
 Levels = float | Sequence[float] | None
@@ -177,10 +177,7 @@ class Calibrator:
         """
         request = Request.read(self.method, level, quantiles)
         rows = read_rows(self._dated_schema(), forecast_df, "forecast_df", cutoffs=True)
-        history_rows, known = None, NO_HISTORY
-        if history is not None:
-            history_rows, known = read_history(rows.schema, history)
-        schema = (history_rows or rows).schema
+        schema, history_rows, known = read_optional_history(rows.schema, history)
         return self._conformalize(schema, rows, rows.frame, history_rows, known, request)
 
     def forecast(
@@ -550,8 +547,7 @@ class Calibrator:
         first_origins[first_origins == NEVER] = -NEVER
         self._ledger.expire(first_origins)
         # The actuals of calibration windows were counted then.
-        last_origins = grown(self._evidence.last_origin, series, -NEVER)
-        is_new = forecasts.origin > last_origins[forecasts.series]
+        is_new = forecasts.origin > take_or(self._evidence.last_origin, forecasts.series, -NEVER)
         if is_new.any():
             kept = self._engine._to_keep(issued)
             self._ledger.record(kept if is_new.all() else kept.take(np.flatnonzero(is_new)))
@@ -559,8 +555,7 @@ class Calibrator:
 
     def _overlaps(self, forecasts: Forecasts) -> Array:
         """Which rows have an origin before actuals that the bounds already rest on."""
-        learned_until = grown(self._ledger.learned_until, forecasts.series.max() + 1, -NEVER)
-        return forecasts.origin < learned_until[forecasts.series]
+        return forecasts.origin < take_or(self._ledger.learned_until, forecasts.series, -NEVER)
 
     def _remember(self, past: Past, now: Array) -> None:
         """Keep as much of the past as forecasts from each series' date `now` on can need."""

@@ -15,6 +15,7 @@ from conformalforecast.core.arrays import (
     map_arrays,
     stable_order,
     stack_tables,
+    take_or,
     take_steps,
 )
 from conformalforecast.core.distribution import Issued
@@ -132,7 +133,7 @@ class Ledger:
         lifetime, kept = self.horizon + self.expiry, []
         for batch in self.batches:
             series, origin = batch.issued.forecasts.series, batch.issued.forecasts.origin
-            own_now = grown(series_now, series.max() + 1, -NEVER)[series]
+            own_now = take_or(series_now, series, -NEVER)
             over = (own_now - origin > lifetime) | (self.now - batch.written > lifetime)
             if over.all():
                 self.expired += batch.pending

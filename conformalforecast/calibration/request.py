@@ -10,7 +10,7 @@ import numpy as np
 from conformalforecast.calibration.options import Options, miss_rates, read_levels
 from conformalforecast.core.arrays import Array, Arrays
 from conformalforecast.core.checks import check_between, check_size
-from conformalforecast.core.distribution import Distribution, interval_ending_at
+from conformalforecast.core.distribution import Distribution, alphas_needed_for
 from conformalforecast.core.ranks import scores_needed
 from conformalforecast.frames.schema import (
     Schema,
@@ -79,10 +79,7 @@ class Request:
     def _refusal(self, unserved: Array, codes: Array, schema: Schema, series: int) -> Exception:
         """The error about the most demanding of the levels and quantiles that are not served."""
         scorer = self.method.scorer
-        ends, _ = interval_ending_at(scorer, self.probabilities)
-        if scorer.tails in ("lower", "upper"):
-            ends = np.minimum(ends, 1 - ends)
-        alphas = np.append(miss_rates(self.levels), ends)
+        alphas = np.append(miss_rates(self.levels), alphas_needed_for(scorer, self.probabilities))
         names = [f"Level {level:.10g}" for level in self.levels]
         names += [f"The quantile {p:.10g}" for p in self.probabilities]
         worst = np.where(unserved.any(axis=(0, 1)), alphas, np.inf).argmin()

@@ -72,6 +72,11 @@ def grown(array: Array, length: int, fill: ArrayLike = 0) -> Array:
     return larger
 
 
+def take_or(array: Array, rows: Array, fill: ArrayLike) -> Array:
+    """Some rows of the array, with `fill` for those past its end, such as series met since."""
+    return grown(array, int(rows.max(initial=-1)) + 1, fill).take(rows, axis=0)
+
+
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """A quotient that is NaN, with no warning, wherever the denominator is 0."""
     return np.divide(numerator, np.where(np.equal(denominator, 0), np.nan, denominator))

@@ -70,10 +70,9 @@ class Distribution:
         alphas, is_upper = interval_ending_at(self.scorer, probabilities)
         bounds = self.intervals(alphas)
         values = np.where(is_upper, bounds[..., 1], bounds[..., 0])
-        if self.scorer.tails in ("lower", "upper"):
-            # The smallest score gives a valid bound at any low level, but not that quantile.
-            mirrored = self.intervals(np.minimum(alphas, 1 - alphas))
-            values[np.isnan(mirrored[..., 0])] = np.nan
+        if self.scorer.is_one_sided:
+            needed = self.intervals(alphas_needed_for(self.scorer, probabilities))
+            values[np.isnan(needed[..., 0])] = np.nan
         return values
 
     def _between(self, alphas: Array, narrower_levels: int) -> Array:
@@ -95,7 +94,7 @@ class Distribution:
     def _centre(self) -> Array:
         """(row, step, 1, 1): where the intervals close. A one-sided one closes at its open end."""
         scorer, narrowest = self.scorer.at_other_levels, self.issued.bounds[:, :, :1]
-        if scorer.tails in ("lower", "upper"):
+        if scorer.is_one_sided:
             return narrowest[..., :1] if scorer.tails == "upper" else narrowest[..., 1:]
         edges = scorer.ordered(self.edges_at(scorer.rates(np.ones(1)), 0))
         point = self.issued.forecasts.point[..., None, None]
@@ -110,6 +109,13 @@ def interval_ending_at(scorer: Scorer, probabilities: Array) -> tuple[Array, Arr
     is_upper = probabilities >= centre
     outside = np.where(is_upper, 1 - probabilities, probabilities)
     return outside / np.where(is_upper, 1 - centre, centre), is_upper
+
+
+def alphas_needed_for(scorer: Scorer, probabilities: Array) -> Array:
+    """For each probability, the alpha that the scores must be enough for."""
+    alphas, _ = interval_ending_at(scorer, probabilities)
+    # The smallest score gives a valid one-sided bound at any low level, but not that quantile.
+    return np.minimum(alphas, 1 - alphas) if scorer.is_one_sided else alphas
 
 
 def with_feedback(edges: Array, before: Array, after: Array, growth: Array | float = 1) -> Array:

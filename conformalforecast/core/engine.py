@@ -20,7 +20,7 @@ from conformalforecast.core.scores import Scorer
 
 THRESHOLD = "threshold"
 
-# The number of outcomes over which `Outcomes.next_unit` averages.
+# The number of outcomes over which `Outcomes._next_unit` averages.
 _UNIT_MEMORY = 50
 
 

@@ -265,6 +265,10 @@ class Scorer(Saved):
         return replace(self, tails="each", alphas=rates)
 
     @property
+    def is_one_sided(self) -> bool:
+        return self.tails in ("lower", "upper")
+
+    @property
     def needed(self) -> int:
         """The fewest scores that serve every level."""
         return scores_needed(self.alphas.min())

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from conformalforecast.calibration.arrays import read_windows
 from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.calibration.request import Request
-from conformalforecast.core.arrays import grown
+from conformalforecast.core.arrays import take_or
 from conformalforecast.core.errors import OverlapWarning
 from conformalforecast.core.history import NEVER, History
 from conformalforecast.diagnostics.intervals import Intervals
@@ -137,9 +137,7 @@ def evaluate_frame(
     overlapping = 0
     if fitted is not None:
         intervals = intervals.at_levels(fitted.method.levels)
-        last = grown(fitted._evidence.last_date, len(intervals.schema.ids), -NEVER)[
-            intervals.series
-        ]
+        last = take_or(fitted._evidence.last_date, intervals.series, -NEVER)
         overlapping = len(np.unique(intervals.origin[intervals.origin < last]))
     return _report(intervals, season_length, overlapping)
 

@@ -61,7 +61,7 @@ class Report:
                 f"Nothing to score: no row has both an actual {target!r} and an interval."
             )
         if season_length is None:
-            season_length = intervals.schema.grid.season_length() if intervals.schema.grid else 1
+            season_length = intervals.schema.season_length
         self._intervals = intervals
         self.season_length = check_count(season_length, "season_length")
         self.n_overlapping_windows = n_overlapping_windows

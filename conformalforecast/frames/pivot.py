@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, grown, offsets_of, run_starts
+from conformalforecast.core.arrays import Array, grown, offsets_of, run_starts, take_or
 from conformalforecast.core.checks import MAX_HORIZON, check_size
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
 from conformalforecast.core.forecasts import BAND, COVARIATE, Forecasts, midpoint
@@ -165,8 +165,8 @@ def read_labels(schema: Schema, column: Column) -> tuple[Array, Schema]:
 def static_groups(schema: Schema, series: Array, horizon: int) -> Array:
     """(row, step) groups, where each series has only ever had one."""
     assert schema.static_groups is not None
-    groups = grown(schema.static_groups, series.max() + 1, NO_GROUP)
-    return np.repeat(groups[series, None], horizon, axis=1)
+    groups = take_or(schema.static_groups, series, NO_GROUP)
+    return np.repeat(groups[:, None], horizon, axis=1)
 
 
 def _read_groups(

@@ -94,6 +94,14 @@ def read_history(
     return rows, history
 
 
+def read_optional_history(schema: Schema, native: Any) -> tuple[Schema, Rows | None, History]:
+    """A `history=` argument, which may be None, with the schema that knows its series."""
+    if native is None:
+        return schema, None, NO_HISTORY
+    rows, history = read_history(schema, native)
+    return rows.schema, rows, history
+
+
 def read_actuals(schema: Schema, native: Any, name: str) -> tuple[Schema, History]:
     """A frame of any actuals, possibly none. A row may repeat, but not with another value."""
     frame = read_frame(native, name, [schema.names.id, schema.names.target], schema.names.time)

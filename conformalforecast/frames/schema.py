@@ -92,6 +92,11 @@ class Schema:
     static_groups: Array | None = None
     """Each series' group, if the `by` column never varied within a series."""
 
+    @property
+    def season_length(self) -> int:
+        """The usual cycle at the data's frequency, or 1 where there are no dates."""
+        return self.grid.season_length() if self.grid else 1
+
     def name_of(self, series: int) -> str:
         """An id, as messages show it."""
         return repr(self.ids[series : series + 1].tolist()[0])

@@ -23,7 +23,7 @@ from conformalforecast.core.history import NO_HISTORY, History, Past
 from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.pooling import Pooling, Scope, step_profile
 from conformalforecast.frames.pivot import read_backtest
-from conformalforecast.frames.reader import Rows, read_history, read_rows
+from conformalforecast.frames.reader import Rows, read_optional_history, read_rows
 from conformalforecast.frames.schema import Names, Schema, find_model, model_quantile_column
 
 
@@ -299,11 +299,14 @@ class Method(Options):
         needed = self._scores_needed(backtest.horizon)
         is_part = sample is not None
         evidence = Evidence.of(self, schema, backtest, is_scored, needed, is_part=is_part)
+        if sample is not None:
+            return self._fitted(
+                schema, backtest, history, evidence, sample._pooling, sample._engine
+            )
         # Only a history of its own reaches back a season from the backtest's first origins.
-        season = schema.grid.season_length() if schema.grid and len(history) else 1
-        planned = self._plan_pooling(self.pooling, backtest.horizon, season)
-        pooling, pools = (sample._pooling, sample._engine) if sample else (planned, None)
-        return self._fitted(schema, backtest, history, evidence, pooling, pools)
+        season = schema.season_length if len(history) else 1
+        pooling = self._plan_pooling(self.pooling, backtest.horizon, season)
+        return self._fitted(schema, backtest, history, evidence, pooling)
 
     def _fitted(
         self,
@@ -332,8 +335,9 @@ class Method(Options):
         else:
             targets = pooling.scaled(targets, past.actuals, calibrating=True)
 
-        season = schema.grid.season_length() if schema.grid else 1
-        job = CalibrationJob(scorer, pooling.tiers, targets, past, season, from_arrays)
+        job = CalibrationJob(
+            scorer, pooling.tiers, targets, past, schema.season_length, from_arrays
+        )
         engine = self.fit_engine(job) if sample is None else self._fit_part(job, sample)
         keeps_paths = not from_arrays and engine._kept_backtest is None
         paths = ErrorPaths.of(targets) if keeps_paths else None
@@ -346,9 +350,6 @@ class Method(Options):
 def _read_frames(
     schema: Schema, rows: Rows, history: Any, horizon: int | None = None
 ) -> tuple[Forecasts, History, Schema]:
-    history_rows, known = None, NO_HISTORY
-    if history is not None:
-        history_rows, known = read_history(schema, history)
-        schema = history_rows.schema
+    schema, history_rows, known = read_optional_history(schema, history)
     backtest, _, schema = read_backtest(schema, rows, history_rows, horizon)
     return backtest, known, schema

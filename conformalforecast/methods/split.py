@@ -144,7 +144,10 @@ class SplitEngine(Engine):
             origins = max(_CARRIED_SCORES // backtest.horizon, _FEWEST_CARRIED_ORIGINS)
             pooled = backtest.take(sample_rows(np.arange(len(backtest)), origins))
         pools = [number for number, tier in enumerate(self.tiers) if not tier.per_series]
-        return replace(self, given={n: sample._calibrated(n) for n in pools}, pooled=pooled)
+        part = replace(self, given={n: sample._calibrated(n) for n in pools}, pooled=pooled)
+        # The series' own thresholds do not depend on the pools.
+        part.tables = {n: table for n, table in self.tables.items() if n not in pools}
+        return part
 
     def _saved_state(self) -> State:
         given = [{"tier": n, "keys": t.keys, "values": t.values} for n, t in self.given.items()]

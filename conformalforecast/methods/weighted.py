@@ -72,7 +72,8 @@ class WeightedSplit(Method):
 
     def fit_engine(self, job: CalibrationJob) -> Engine:
         column = self.weight_col or _DEFAULT_COLUMN
-        tables = [_WeightedScores.of(tier, job, column) for tier in job.tiers]
+        weights = _weights(job.scorer, job.backtest, column)
+        tables = [_WeightedScores.of(tier, job, weights) for tier in job.tiers]
         return _WeightedEngine(job.scorer, column, job.tiers, tables)
 
 
@@ -94,12 +95,12 @@ class _WeightedScores:
     running_weights: Array
 
     @classmethod
-    def of(cls, tier: Tier, job: CalibrationJob, column: str) -> _WeightedScores:
+    def of(cls, tier: Tier, job: CalibrationJob, weights: Array) -> _WeightedScores:
         scores = tier.scores(job.scorer, job.backtest)
         known = ~np.isnan(scores[:, :, 0, 0])
         keys = tier.step_keys(job.backtest, known.shape[1])[known]
         order = stable_order(keys)
-        keys, weights = keys[order], _weights(job.scorer, job.backtest, column)[known][order]
+        keys, weights = keys[order], weights[known][order]
         channels = scores.reshape(*known.shape, -1)[known].T[:, order]
         starts, running_weights = run_starts(keys), np.empty(channels.shape)
         for _, rows, count in equal_runs(starts, len(keys), len(channels)):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, Arrays, RowIndex, grown
+from conformalforecast.core.arrays import Array, Arrays, RowIndex, grown, take_or
 from conformalforecast.core.distribution import Distribution, Issued, with_feedback
 from conformalforecast.core.engine import THRESHOLD, CalibrationJob, Engine, LoadContext, Outcomes
 from conformalforecast.core.forecasts import ScaledForecasts
@@ -86,7 +86,7 @@ class LearnedEngine(Engine):
         }
 
     def _stretch(self, series: Array) -> Array:
-        own = grown(self.own, int(series.max()) + 1).take(series, axis=0)
+        own = take_or(self.own, series, 0)
         return np.exp(np.clip(own + self.shared, *_LOG_LIMITS))
 
     def _prepare(self, forecasts: ScaledForecasts, past: Past) -> ScaledForecasts:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, grown
+from conformalforecast.core.arrays import Array, take_or
 from conformalforecast.core.forecasts import BAND, COVARIATE, Forecasts
 from conformalforecast.core.history import NEVER, History, Past
 from conformalforecast.core.saved import State
@@ -94,7 +94,7 @@ def _layers(values: Array, codes: list[int] | None) -> list[Array]:
 
 
 def _born(history: History, forecasts: Forecasts) -> Array:
-    return grown(history.born, forecasts.series.max() + 1, NEVER)[forecasts.series]
+    return take_or(history.born, forecasts.series, NEVER)
 
 
 def _is_fresh(history: History, forecasts: Forecasts, slack: int) -> Array:

@@ -183,7 +183,7 @@ def _banded(scorer: Scorer, forecasts: ScaledForecasts, quantiles: Array) -> Sca
     quantiles = quantiles * scorer.step_counts(forecasts.horizon)[:, None]
     halves = np.empty((*forecasts.point.shape, len(scorer.alphas), 2))
     for level, alpha in enumerate(scorer.alphas.sum(axis=1)):
-        central = 1 - alpha * (2 if scorer.tails in ("lower", "upper") else 1)
+        central = 1 - alpha * (2 if scorer.is_one_sided else 1)
         lower, centre, upper = band(quantiles, max(central, 0.5))
         halves[:, :, level, 0], halves[:, :, level, 1] = centre - lower, upper - centre
     centre = np.where(forecasts.is_forecast, centre, np.nan)
