@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs bench network
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.demo
@@ -26,6 +26,10 @@ docs: $(VENV)/.dev
 bench: $(VENV)/.dev .venv-peer/bin/python
 	$(PIP) --group bench
 	$(BIN)/python -m benchmarks $(or $(ARGS),speed)
+
+# Trains the network that AutoConformal ships with, and overwrites its weights.
+network: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m training
 
 $(VENV)/.pip:
 	$(PYTHON) -m venv $(VENV)

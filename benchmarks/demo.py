@@ -23,7 +23,7 @@ def main():
     own = forecaster.forecast(quantiles=[0.025, 0.1, 0.9, 0.975])
 
     frames = {
-        "AutoConformal": auto.conformalize(own),
+        "AutoConformal": auto.conformalize(own, quantiles=[0.5]),
         "SplitConformal": split.conformalize(own),
         "AutoETS's own": own,
     }

@@ -77,7 +77,7 @@ def peer_frames(frames):
 
 def our_frame(method, frames, windows=WINDOWS):
     cv, test = frames[windows], frames["test"]
-    if not method.LEARNS_FROM_PAST:
+    if not method.inputs.newest_errors:
         cv = cv[cv["cutoff"] <= -test["ds"].max()]
     fitted = method.calibrate_frame(cv, MODEL, history=frames["history"])
     return fitted.conformalize(test.drop(columns="y")).assign(y=test["y"])

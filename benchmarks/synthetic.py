@@ -23,7 +23,7 @@ def holdout_report(method, frame, values, split):
     fitted = method.calibrate_frame(cv, "m", history=history[history["ds"] <= split])
     return evaluate_frame(
         replay(fitted, frame[frame["cutoff"] >= split]), "m", history=history, season_length=1
-    ), fitted
+    )
 
 
 def single_series():
@@ -71,14 +71,13 @@ def hard_case_rows():
         {"bounds": (0, None)},
     )
     for label, frame, values, split, season, options in (zero_heavy, *single_series()):
-        auto, fitted = holdout_report(
+        auto = holdout_report(
             cf.AutoConformal(season_length=season, **options), frame, values, split
         )
-        plain, _ = holdout_report(cf.SplitConformal(**options), frame, values, split)
+        plain = holdout_report(cf.SplitConformal(**options), frame, values, split)
         yield (
             label,
             *(f"{r.marginal_coverage:.1%}, {r.msis:.2f}" for r in (auto, plain)),
-            fitted.details["strategy"],
         )
 
 
@@ -91,7 +90,7 @@ def promotion_rows():
     frame = moving_average(values, np.arange(120, 193), 7, 28)
     frame["promo"] = promo[frame["unique_id"], frame["ds"]]
     for method in (cf.AutoConformal(), cf.SplitConformal(by="promo"), cf.SplitConformal()):
-        table = holdout_report(method, frame, values, 160)[0].to_frame("promo")
+        table = holdout_report(method, frame, values, 160).to_frame("promo")
         yield f"`{method!r}`", *(f"{share:.1%}" for share in table["coverage"])
 
 
@@ -102,7 +101,7 @@ def regime_rows():
     )
     frame = moving_average(values, np.arange(50, 506), 14, 28)
     for name in ("AutoConformal", *ONLINE, "SplitConformal"):
-        report, _ = holdout_report(getattr(cf, name)(), frame, values, 170)
+        report = holdout_report(getattr(cf, name)(), frame, values, 170)
         table = report.to_frame(["step", "date"])
         periods = [
             table[table["ds"].between(*dates)].groupby("step")["coverage"].mean()
@@ -116,7 +115,7 @@ def regime_rows():
 
 
 def main():
-    print_table(["Data", "AutoConformal", "SplitConformal", "Strategy"], hard_case_rows())
+    print_table(["Data", "AutoConformal", "SplitConformal"], hard_case_rows())
     print_table(["Method", "Other days", "Promotion days"], promotion_rows())
     print_table(
         ["Coverage (%) at steps 1 / 14", "Days 1-30", "31-100", "101-200", "201-300", "Infinite"],

@@ -19,7 +19,7 @@ from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import BAND, SPREAD, Forecasts, midpoint
 from conformalforecast.core.history import History
 from conformalforecast.frames.pivot import read_labels, static_groups
-from conformalforecast.frames.schema import Schema, quantile_columns
+from conformalforecast.frames.schema import Schema
 
 Columns = Mapping[str, ArrayLike]
 
@@ -124,7 +124,7 @@ def series_codes(schema: Schema, forecaster: ForecasterAdapter, count: int) -> t
 
 def wanted_quantiles(schema: Schema, forecaster: ForecasterAdapter) -> tuple[float, ...]:
     """Those that the score needs, or else the model's own band if the method learns from it."""
-    band = tuple(quantile_columns(schema.band, schema.model))
+    band = schema.band_levels
     return schema.inputs.quantiles or (band if band == forecaster._own_band() else ())
 
 

@@ -17,21 +17,26 @@ from conformalforecast.calibration import arrays, monitoring, saving
 from conformalforecast.calibration.evidence import Evidence
 from conformalforecast.calibration.ledger import Ledger, newest_errors, verdicts
 from conformalforecast.calibration.options import Options
+from conformalforecast.calibration.reading import Reading
 from conformalforecast.calibration.request import Request
 from conformalforecast.core.alignment import locate
 from conformalforecast.core.arrays import Array, grown, take_or, take_steps
 from conformalforecast.core.checks import check_between
 from conformalforecast.core.distribution import Distribution, Issued
 from conformalforecast.core.engine import Engine, Outcomes
-from conformalforecast.core.errors import InvalidInput, OverlapWarning, UnsupportedOperation
-from conformalforecast.core.forecasts import Forecasts
+from conformalforecast.core.errors import (
+    InvalidInput,
+    OverlapWarning,
+    SeasonWarning,
+    UnsupportedOperation,
+)
+from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
 from conformalforecast.core.history import NEVER, NO_HISTORY, History, Past, date_range, later_of
 from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.pooling import SCALE_SPAN, Pooling
 from conformalforecast.core.replay import replay
-from conformalforecast.frames.columns import Frame, with_arrays
-from conformalforecast.frames.pivot import Pivot, implied_origins, read_forecasts
-from conformalforecast.frames.reader import Rows, read_actuals, read_optional_history, read_rows
+from conformalforecast.frames.past import past_of
+from conformalforecast.frames.reader import read_actuals
 from conformalforecast.frames.schema import Schema
 
 Levels = float | Sequence[float] | None
@@ -103,11 +108,7 @@ class Calibrator:
     @property
     def borrowed_ids(self) -> list[Any]:
         """The series with too few scores of their own at some step, which borrow the pool."""
-        ids = self._schema.ids
-        counts = grown(self._evidence.counts, len(ids))
-        if self._engine.ADAPTS:
-            counts = counts + grown(self._ledger.tally, len(ids))[:, :, 0].min(axis=1)
-        return ids[counts < self.method.scorer.needed].tolist()
+        return self._schema.ids[self._is_short_of_scores()].tolist()
 
     @property
     def borrowed_groups(self) -> list[Any]:
@@ -164,6 +165,7 @@ class Calibrator:
 
         Warns:
             OverlapWarning: An origin comes before actuals that the calibrator has learned from.
+            SeasonWarning: An origin falls at a point of the season that the backtest's never did.
 
         Examples:
             >>> import pandas as pd
@@ -176,9 +178,7 @@ class Calibrator:
             0         a  20  100.0     84.0    116.0    84.0
         """
         request = Request.read(self.method, level, quantiles)
-        rows = read_rows(self._dated_schema(), forecast_df, "forecast_df", cutoffs=True)
-        schema, history_rows, known = read_optional_history(rows.schema, history)
-        return self._conformalize(schema, rows, rows.frame, history_rows, known, request)
+        return self._conformalize(self._read_frame(forecast_df, history), request)
 
     def forecast(
         self,
@@ -217,14 +217,62 @@ class Calibrator:
             1         a  31   29.0         27.0         31.0
         """
         request = Request.read(self.method, level, quantiles)
-        forecaster, schema = self._require_forecaster(), self._dated_schema()
-        panel, raw = forecaster._forecast_panel(
-            df, X_df, arrays.wanted_quantiles(schema, forecaster)
-        )
-        rows = read_rows(schema, raw, "The forecast", cutoffs=True)
-        codes, schema = rows.schema.with_ids(panel.schema.ids)
-        shown = rows.frame.select(schema.names.id, schema.names.time, schema.model)
-        return self._conformalize(schema, rows, shown, None, panel.history.recoded(codes), request)
+        return self._conformalize(self._read_forecast(df, X_df), request)
+
+    def explain(
+        self, forecast_df: Any = None, *, history: Any = None, df: Any = None, X_df: Any = None
+    ) -> Any:
+        """Say why each forecast's band is what it is. It changes nothing.
+
+        Args:
+            forecast_df: As for `conformalize`. Left out, the forecaster is asked, as in `forecast`.
+            history: As for `conformalize`.
+            df: As for `forecast`.
+            X_df: As for `forecast`.
+
+        Returns:
+            The ids, dates and forecasts, with the `lower` and `upper` bound and the `width` of the
+            highest calibrated level, and the `reason` for them in words. A learned method adds its
+            `median`, each source's weights and width, the tracker's `stretch`, and the inputs that
+            were `missing`.
+
+        Raises:
+            InvalidInput: A frame is malformed, `forecast_df` comes with `df` or `X_df`, or it is
+                a result that has lost the inputs of its intervals.
+            UnsupportedOperation: The calibrator was fitted on arrays, or is given no forecasts
+                and has no forecaster.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast import SplitConformal
+            >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(19), "ds": range(1, 20)})
+            >>> fitted = SplitConformal().calibrate_frame(cv_df.assign(y=2.0, m=0.0))
+            >>> why = fitted.explain(pd.DataFrame({"unique_id": ["a"], "ds": 20, "m": 100.0}))
+            >>> print(why["width"].item(), why["reason"].item())
+            4.0 SplitConformal set the band from this series' own past errors.
+        """
+        if forecast_df is None and history is None:
+            reading = self._read_forecast(df, X_df)
+        elif forecast_df is not None and df is None and X_df is None:
+            reading = self._read_frame(forecast_df, history)
+        else:
+            raise InvalidInput("`history` goes with `forecast_df`, and `df` and `X_df` without it.")
+        scaled, names = self._scaled(reading.forecasts, reading.seen), reading.schema.names
+        tables = self._engine._explanation(scaled, reading.seen)
+        level, issued = self.method.levels[-1], self._ledger.widest_bounds(scaled)
+        explained = np.stack([tables["lower"], tables["upper"]], axis=-1)
+        if reading.shows(level, issued) and not reading.shows(level, explained):
+            raise InvalidInput(
+                "forecast_df holds intervals that this calibrator issued, and no longer the inputs "
+                "that they came from. Explain the frame that you gave to `conformalize`, or use "
+                "`explain(df=, X_df=)` as you did `forecast`, before you observe more actuals."
+            )
+        if "reason" not in tables:
+            is_short = take_or(self._is_short_of_scores(), scaled.series, True)
+            tables["reason"] = monitoring.plain_reasons(self.method, is_short, self.horizon)
+        kept = names.id, names.cutoff, names.time, reading.schema.model
+        shown = reading.shown.select(name for name in kept if name in reading.shown.columns)
+        return reading.result(tables, shown)
 
     def added_columns(self, quantiles: Sequence[float] = (), *, level: Levels = None) -> list[str]:
         """The names of the columns that `conformalize` and `forecast` add.
@@ -267,13 +315,14 @@ class Calibrator:
             >>> fitted.pending, fitted.coverage()["misses"].item()
             (0, 1)
         """
-        schema, arrived = read_actuals(self._dated_schema(), actuals_df, "actuals_df")
-        if not len(arrived.values):
+        rows, arrived = read_actuals(self._dated_schema(), actuals_df, "actuals_df")
+        if rows is None or not len(arrived.values):
             return
-        past, engine, ledger = self._past.merged(arrived), self._engine, self._ledger
+        schema, brought = past_of(rows.schema, rows, arrived)
+        past, engine, ledger = self._past.merged(brought), self._engine, self._ledger
         changes = list(ledger.changes(arrived, past.actuals))
         if changes and engine._reads_errors:
-            past = past.merged(errors=newest_errors(ledger.scorer, changes))
+            past = past.merged(Past(errors=newest_errors(ledger.scorer, changes)))
         if changes and engine.ADAPTS:
             ledger.teach(engine, changes, len(schema.ids))
         ledger.commit(changes, arrived)
@@ -493,52 +542,64 @@ class Calibrator:
             )
         return self._schema
 
+    def _is_short_of_scores(self) -> Array:
+        count = len(self._schema.ids)
+        scores = grown(self._evidence.counts, count)
+        if self._engine.ADAPTS:
+            scores = scores + grown(self._ledger.tally, count)[:, :, 0].min(axis=1)
+        return scores < self.method.scorer.needed
+
+    def _read_frame(self, forecast_df: Any, history: Any) -> Reading:
+        return Reading.of_frame(
+            self._dated_schema(), self._past, self._ledger, forecast_df, history
+        )
+
+    def _read_forecast(self, df: Any, X_df: Any) -> Reading:
+        forecaster, schema = self._require_forecaster(), self._dated_schema()
+        return Reading.of_forecaster(schema, self._past, self._ledger, forecaster, df, X_df)
+
+    def _scaled(self, forecasts: Forecasts, past: Past) -> ScaledForecasts:
+        return self._pooling.scaled(self.method.scorer.targets(forecasts), past.actuals)
+
     def _distribution(self, forecasts: Forecasts, past: Past) -> Distribution:
         """The distribution of each forecast. Nothing after a row's origin is read from `past`."""
-        scaled = self._pooling.scaled(self.method.scorer.targets(forecasts), past.actuals)
+        distribution = self._engine._distribution(self._scaled(forecasts, past), past)
         # The engine's intervals stand for the method's levels, at whatever rates it worked them out.
-        return replace(self._engine._distribution(scaled, past), scorer=self.method.scorer)
+        return replace(distribution, scorer=self.method.scorer)
 
-    def _conformalize(
-        self,
-        schema: Schema,
-        rows: Rows,
-        shown: Frame,
-        history_rows: Rows | None,
-        history: History,
-        request: Request,
-    ) -> Any:
-        past = seen = self._past.merged(history)
-        origins = rows.origins
-        if origins is None:
-            last_known = later_of(past.actuals.last, self._ledger.learned_until)
-            origins = implied_origins(rows, last_known, self.horizon)
-        pivot = Pivot.of(rows, origins, self.horizon)
-        forecasts, schema = read_forecasts(schema, rows, pivot, history_rows)
-        if schema.names.target in rows.frame.columns and (np.diff(pivot.series) == 0).any():
-            # In a holdout with several cutoffs, earlier windows' actuals are the later ones' past.
-            holdout = replace(forecasts, actual=pivot.spread(rows.finite(schema.names.target)))
-            seen = Past(History.from_actuals(holdout), History.of_errors(holdout))
-            seen = seen.merged(past.actuals, past.errors)
-
-        distribution = self._distribution(forecasts, seen)
+    def _conformalize(self, reading: Reading, request: Request) -> Any:
+        schema, distribution = reading.schema, self._distribution(reading.forecasts, reading.seen)
         bounds, values = request.answer(distribution, schema, len(self._evidence.counts))
-        tables = request.tables(schema.model, distribution.issued.forecasts.point, bounds, values)
-        result = with_arrays(shown, {name: pivot.gather(table) for name, table in tables.items()})
+        point = distribution.issued.forecasts.point
+        result = reading.result(request.tables(schema.model, point, bounds, values))
+        self._warn_about(reading.forecasts)
+
+        # Nothing has changed up to here, and nothing below can fail.
+        first_origins = self._record(distribution.issued, len(schema.ids))
+        if reading.past is not None:
+            self._remember(reading.past, first_origins)
+        self._schema = schema
+        return result
+
+    def _warn_about(self, forecasts: Forecasts) -> None:
         if overlapping := int(self._overlaps(forecasts).sum()):
             warnings.warn(
                 f"{overlapping:,} of {len(forecasts):,} forecasts overlap actuals that the "
                 "calibrator has already learned from, so their intervals are not out of sample.",
                 OverlapWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
-
-        # Nothing has changed up to here, and nothing below can fail.
-        first_origins = self._record(distribution.issued, len(schema.ids))
-        if len(history.values):
-            self._remember(past, first_origins)
-        self._schema = schema
-        return result.to_native()
+        rhythm = self._evidence.rhythm
+        shifted = int(rhythm.is_broken(forecasts.series, forecasts.origin).sum())
+        if shifted and not self._engine._knows_seasons:
+            warnings.warn(
+                f"{shifted:,} of {len(forecasts):,} forecasts start at a point of the season, such as a "
+                f"time of day, that no backtest origin had: those were multiples of {rhythm.every} "
+                "dates apart. Each step then has other errors, so the intervals may not cover. "
+                "Calibrate on origins like these or with step_size=1, or use AutoConformal.",
+                SeasonWarning,
+                stacklevel=4,
+            )
 
     def _record(self, issued: Issued, series: int) -> Array:
         """Keep intervals for `observe`. Returns each series' first origin among them, or `-NEVER`."""
@@ -566,9 +627,8 @@ class Calibrator:
         # A late actual settles a total only together with the earlier ones of its path.
         late_totals = self.method.expiry + 1 if self.method.cumulative else 0
         memory = max(self._engine._memory, SCALE_SPAN + self._pooling.lag, late_totals)
-        start = now - self.horizon - memory
-        errors = past.errors.padded(len(now)) if self._engine._reads_errors else NO_HISTORY
-        self._past = Past(actuals.since(start), errors.since(start))
+        errors = past.errors if self._engine._reads_errors else NO_HISTORY
+        self._past = Past(actuals, errors, past.covariates).between(now - self.horizon - memory)
 
     def _from_now(self, forecasts: Forecasts) -> Forecasts:
         """Arrays have no dates, so their forecasts are taken to start where each history ends."""
@@ -601,19 +661,20 @@ class Calibrator:
         self._ledger.count(forecasts.series, slice(None), counts)
         first_step = take_steps(forecasts, slice(1))
         errors = History.of_errors(first_step) if engine._reads_errors else NO_HISTORY
-        past = self._past.merged(History.from_actuals(first_step), errors)
+        past = self._past.merged(Past(History.from_actuals(first_step), errors))
         self._remember(past, past.actuals.last)
 
     def _replay(self, forecasts: Forecasts, actuals: History) -> Issued:
         """What would have been issued, had the forecasts come one by one. Changes nothing."""
-        engine, past = self._engine, replace(self._past, actuals=actuals)
+        engine = self._engine
+        past = replace(self._past, actuals=actuals).merged(Past.of_covariates(forecasts))
         if engine._reads_errors:
-            past = past.merged(errors=History.of_errors(forecasts))
+            past = past.merged(Past(errors=History.of_errors(forecasts)))
         if not engine.ADAPTS:
             return self._distribution(forecasts, past).issued
-        scaled = self._pooling.scaled(self.method.scorer.targets(forecasts), actuals)
-        prepared = engine._prepare(scaled, past)
-        return Issued(prepared, replay(copy.deepcopy(engine), prepared), {})
+        prepared = engine._prepare(self._scaled(forecasts, past), past)
+        bounds, medians = replay(copy.deepcopy(engine), prepared)
+        return Issued(prepared, bounds, {}, medians)
 
 
 def load(path: str | os.PathLike[str], forecaster: ForecasterAdapter | None = None) -> Calibrator:

@@ -11,6 +11,7 @@ from conformalforecast.core.arrays import Array, run_starts
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import NEVER
 from conformalforecast.core.pooling import MAX_GROUPS, Tier
+from conformalforecast.core.rhythm import Rhythm
 from conformalforecast.frames.schema import Schema
 
 
@@ -25,6 +26,7 @@ class Evidence:
     """The newest date whose actual was scored."""
     served_groups: Array
     """Codes of the groups that have enough scores of their own."""
+    rhythm: Rhythm
 
     @classmethod
     def of(
@@ -71,7 +73,15 @@ class Evidence:
         if not is_part and (totals := by_step.sum(axis=0)).min() < needed:
             finding = f"there are {totals.min()} at step {steps[totals.argmin()] + 1}"
             raise method._too_few(needed, len(present), finding)
-        return cls(counts, last_origin, last_date, served_groups)
+        return cls(
+            counts, last_origin, last_date, served_groups, Rhythm.of(backtest, schema.season_length)
+        )
+
+    def dates_taught(self) -> tuple[Array, Array]:
+        """The first and last date that each series may teach. One with no scores ends as most do."""
+        is_scored = self.last_date > -NEVER
+        usual = int(np.median(self.last_date[is_scored])) if is_scored.any() else -NEVER
+        return np.full_like(self.last_date, -NEVER), np.where(is_scored, self.last_date, usual)
 
 
 def _served_groups(method: Options, backtest: Forecasts, is_scored: Array) -> Array:

@@ -20,6 +20,7 @@ from conformalforecast.core.arrays import (
 )
 from conformalforecast.core.distribution import Issued
 from conformalforecast.core.engine import Engine, Outcomes
+from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import NEVER, History, date_range, later_of
 from conformalforecast.core.scores import Scorer
 
@@ -127,6 +128,14 @@ class Ledger:
             batch = stack_tables([self.batches.pop(), batch])
         self.batches.append(batch)
 
+    def widest_bounds(self, forecasts: Forecasts) -> Array:
+        """(row, step, 2): what was issued for these rows at the highest level, or NaN."""
+        bounds = np.full((*forecasts.point.shape, 2), np.nan)
+        for batch in self.batches:
+            source, target = _repeated_rows(batch.issued.forecasts, forecasts)
+            bounds[target] = batch.issued.bounds[source, :, -1]
+        return bounds
+
     def expire(self, series_now: Array) -> None:
         """Drop rows that their series has left behind, or that the whole panel has."""
         self.now = max(self.now, int(series_now.max()))
@@ -202,17 +211,22 @@ class Ledger:
             np.add.at(self.tally[:, steps], series, counts)
 
 
-def _hand_over(older: Batch, newer: Batch) -> Batch:
-    """Move what `newer` must keep out of the rows that it repeats, and return the other rows."""
-    old, new = older.issued.forecasts, newer.issued.forecasts
+def _repeated_rows(old: Forecasts, new: Forecasts) -> tuple[Array, Array]:
+    """The rows of each that have the same series and origin."""
     first, last = new.origin.min(), new.origin.max()
     candidates = np.flatnonzero((old.origin >= first) & (old.origin <= last))
     if not len(candidates):
-        return older
+        return candidates, candidates
     old_keys, new_keys = (f.series * (last - first + 1) + f.origin - first for f in (old, new))
     order = np.argsort(new_keys, kind="stable")
     match = find(new_keys[order], old_keys[candidates])
-    source, target = candidates[match >= 0], order[match[match >= 0]]
+    return candidates[match >= 0], order[match[match >= 0]]
+
+
+def _hand_over(older: Batch, newer: Batch) -> Batch:
+    """Move what `newer` must keep out of the rows that it repeats, and return the other rows."""
+    old, new = older.issued.forecasts, newer.issued.forecasts
+    source, target = _repeated_rows(old, new)
     if not len(source):
         return older
     stands = ~np.isnan(older.actual[source]) | np.isnan(new.point[target])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conformalforecast.calibration.ledger import Ledger, verdicts
+from conformalforecast.calibration.options import Options
 from conformalforecast.core.arrays import Array, Arrays, grown, ratio, run_starts
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.columns import from_pandas
@@ -95,3 +96,21 @@ def _frame(table: Arrays, schema: Schema) -> Any:
     import pandas as pd
 
     return from_pandas(pd.DataFrame(table), schema.backend)
+
+
+def plain_reasons(method: Options, is_short_of_scores: Array, horizon: int) -> Array:
+    """(row, step) sentences on whose errors set a band, for engines that have no more to say."""
+    own, pool = "this series' own past errors", "the past errors of all series, at this one's scale"
+    borrowed = f"{pool}, since it has too few of its own"
+    wordings = {"series": (own, own), "global": (pool, pool), "auto": (own, borrowed)}[
+        method.pooling
+    ]
+    grouped = (
+        "" if method.by is None else f" Each value of {method.by!r} with enough errors has its own."
+    )
+    sentences = [
+        f"{type(method).__name__} set the band from {errors}.{grouped}" for errors in wordings
+    ]
+    return np.repeat(
+        np.array(sentences, object)[is_short_of_scores.astype(int), None], horizon, axis=1
+    )

@@ -47,9 +47,11 @@ def save(path: str | os.PathLike[str], parts: Parts) -> None:
             "last_origin": evidence.last_origin,
             "last_date": evidence.last_date,
             "served_groups": evidence.served_groups,
+            "rhythm": evidence.rhythm,
         },
         "history": _history_state(past.actuals),
         "error_history": _history_state(past.errors),
+        "covariate_history": [[name, _history_state(h)] for name, h in past.covariates.items()],
         "error_paths": paths
         and {"series": paths.series, "origin": paths.origin, "errors": paths.errors},
         "ledger": _ledger_state(ledger),
@@ -79,14 +81,16 @@ def load(path: str | os.PathLike[str]) -> Parts:
             counted["last_origin"],
             counted["last_date"],
             counted["served_groups"],
+            counted["rhythm"],
         )
+        covariates = {name: _history(history) for name, history in state["covariate_history"]}
         return (
             method,
             _schema(state, method),
             pooling,
             state["engine"],
             evidence,
-            Past(_history(state["history"]), _history(state["error_history"])),
+            Past(_history(state["history"]), _history(state["error_history"]), covariates),
             _ledger(state["ledger"], method),
             paths and ErrorPaths(paths["series"], paths["origin"], paths["errors"]),
         )

@@ -13,6 +13,7 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 RowIndex = Array | slice
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 T = TypeVar("T", bound="Table")
 
 _MOST_THREADS = 4
@@ -82,16 +83,14 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     return np.divide(numerator, np.where(np.equal(denominator, 0), np.nan, denominator))
 
 
-def in_threads(work: Callable[[Item], None], items: Sequence[Item]) -> None:
-    """Call `work` on each item, in any order. NumPy lets several cores work at once."""
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """What `work` gives for each item. NumPy lets several cores work at once."""
     if len(items) < _FEWEST_ITEMS_FOR_THREADS:
-        for item in items:
-            work(item)
-        return
+        return [work(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        list(pool.map(work, items))
+        return list(pool.map(work, items))
 
 
 class Table:

@@ -24,6 +24,8 @@ class Issued(Table):
     bounds: Array
     notes: Arrays
     """The (row, step, level, tail) thresholds, and whatever else an update rule wants back."""
+    median: Array | None = None
+    """(row, step), from engines whose bands are not centred on the forecast."""
 
     def bare(self) -> Issued:
         """With only what it takes to judge the intervals."""

@@ -37,6 +37,9 @@ class CalibrationJob:
         season_length: The usual cycle at the data's frequency, or 1.
         from_arrays: Whether the rows came from `fit`. Then they need not be a time series, and the
             engine will only be asked about these series, at the calibrated levels.
+        periods: The lengths in dates of the calendar's cycles, such as the week and the year. None
+            where dates are whole numbers.
+        band_levels: The probabilities of the model's own quantiles, if the method reads those.
 
     Examples:
         >>> from conformalforecast import Method
@@ -54,6 +57,8 @@ class CalibrationJob:
     past: Past
     season_length: int = 1
     from_arrays: bool = False
+    periods: tuple[float, ...] | None = None
+    band_levels: tuple[float, ...] = ()
 
 
 class LoadContext(NamedTuple):
@@ -266,6 +271,8 @@ class Engine(Saved, ABC):
     _memory = 0
     """How many past dates of each series `_prepare` reads."""
     _reads_errors = False
+    _knows_seasons = False
+    """Whether its bands hold at points of the season that the backtest never started from."""
 
     @property
     def _kept_backtest(self) -> ScaledForecasts | None:
@@ -290,6 +297,18 @@ class Engine(Saved, ABC):
     def _edges_at(self, issued: Issued, rates: Array, level: int) -> Array:
         forecasts = issued.forecasts.with_band_of(level)
         return self.scorer.edges(forecasts, self.thresholds_at(forecasts, rates, level))
+
+    def _explanation(self, forecasts: ScaledForecasts, past: Past) -> Arrays:
+        """The (row, step) columns of `Calibrator.explain`."""
+        widest = self._distribution(forecasts, past).issued.bounds[:, :, -1]
+        return self._interval_columns(widest, forecasts.point)
+
+    def _interval_columns(self, bounds: Array, centre: Array) -> Arrays:
+        """From (row, step, 2) bounds. A one-sided bound's width is its distance from the centre."""
+        lower, upper = bounds[..., 0], bounds[..., 1]
+        start = centre if self.scorer.tails == "upper" else lower
+        end = centre if self.scorer.tails == "lower" else upper
+        return {"lower": lower, "upper": upper, "width": end - start}
 
     def _to_keep(self, issued: Issued) -> Issued:
         """As little of what was issued as `learn` will need. The ledger holds weeks of it."""

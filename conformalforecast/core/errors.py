@@ -97,3 +97,22 @@ class OverlapWarning(UserWarning):
         Traceback (most recent call last):
         conformalforecast.core.errors.OverlapWarning: 9 of 9 forecasts overlap actuals ...
     """
+
+
+class SeasonWarning(UserWarning):
+    """Forecasts start at a time of day or on a weekday that the backtest's origins never had.
+
+    Examples:
+        >>> import warnings
+        >>> import pandas as pd
+        >>> from conformalforecast import SplitConformal
+        >>> noons = pd.date_range("2024-01-01 12:00", periods=9)
+        >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": noons, "ds": noons + pd.Timedelta("1h")})
+        >>> fitted = SplitConformal().calibrate_frame(cv_df.assign(y=1.0, m=0.0), freq="h")
+        >>> at_night = pd.DataFrame({"unique_id": ["a"], "ds": "2024-01-10 01:00", "m": 0.0})
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", SeasonWarning)
+        ...     fitted.conformalize(at_night)  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        conformalforecast.core.errors.SeasonWarning: 1 of 1 forecasts start at a point of ...
+    """

@@ -8,7 +8,7 @@ import numpy as np
 
 from conformalforecast.core.arrays import Array, grown, offsets_of, ranges, ratio
 from conformalforecast.core.checks import check_size
-from conformalforecast.core.forecasts import Forecasts
+from conformalforecast.core.forecasts import COVARIATE, Forecasts
 
 NEVER = 2**61
 """Later than any date. `-NEVER` is earlier than any."""
@@ -149,10 +149,10 @@ class History:
         both.values[renewed] = np.where(np.isnan(new.values), both.values[renewed], new.values)
         return both
 
-    def since(self, start: Array) -> History:
-        """Without the values before each series' start date."""
-        first = np.maximum(self.first, start[: len(self)])
-        lengths = np.maximum(self.last - first + 1, 0)
+    def between(self, start: Array | int, stop: Array | int = NEVER) -> History:
+        """The values from each series' start date to its stop date."""
+        first = np.maximum(self.first, start)
+        lengths = np.maximum(np.minimum(self.last, stop) - first + 1, 0)
         values = self.values[self._runs(first, lengths)]
         return History(np.where(lengths > 0, first, NEVER), offsets_of(lengths), values, self.born)
 
@@ -195,6 +195,32 @@ class Past:
     actuals: History = NO_HISTORY
     errors: History = NO_HISTORY
     """Errors of the newest forecast of each date. Only engines that read them keep them."""
+    covariates: dict[str, History] = field(default_factory=dict)
+    """By their keys in `Forecasts.columns`. They may run ahead of the actuals."""
 
-    def merged(self, actuals: History = NO_HISTORY, errors: History = NO_HISTORY) -> Past:
-        return Past(self.actuals.merged(actuals), self.errors.merged(errors))
+    @classmethod
+    def of_covariates(cls, forecasts: Forecasts) -> Past:
+        """The covariates of forecasts that are sorted by series and origin, from the newest of each date."""
+        covariates = {}
+        for name, values in forecasts.columns.items():
+            if name.startswith(COVARIATE):
+                known = np.where(forecasts.is_forecast, values, np.nan)
+                covariates[name] = History.from_actuals(replace(forecasts, actual=known))
+        return cls(covariates=covariates)
+
+    def merged(self, newer: Past) -> Past:
+        """Where both have a value, the newer one's counts."""
+        covariates = dict(self.covariates)
+        for name, history in newer.covariates.items():
+            covariates[name] = covariates.get(name, NO_HISTORY).merged(history)
+        actuals, errors = self.actuals.merged(newer.actuals), self.errors.merged(newer.errors)
+        return Past(actuals, errors, covariates)
+
+    def between(self, start: Array, stop: Array | int = NEVER) -> Past:
+        """The values from each series' start date to its stop date."""
+
+        def cut(history: History) -> History:
+            return history.padded(len(start)).between(start, stop) if len(history) else history
+
+        covariates = {name: cut(history) for name, history in self.covariates.items()}
+        return Past(cut(self.actuals), cut(self.errors), covariates)

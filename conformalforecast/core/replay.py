@@ -8,11 +8,15 @@ from conformalforecast.core.engine import Engine, Outcomes
 from conformalforecast.core.forecasts import ScaledForecasts
 
 
-def replay(engine: Engine, forecasts: ScaledForecasts, *, issuing: bool = True) -> Array:
+def replay(
+    engine: Engine, forecasts: ScaledForecasts, *, issuing: bool = True
+) -> tuple[Array, Array]:
     """Issue each row at its origin, and let the engine learn each actual on its date.
 
-    Returns the bounds. Without `issuing`, only the scores are learned and the bounds stay blank.
+    Returns the bounds and the medians, which are the forecasts unless the engine has others.
+    Without `issuing`, only the scores are learned and the bounds stay blank.
     """
+    medians = forecasts.point.copy()
     # In order of time, what one date needs lies close together in memory.
     order = stable_order(forecasts.origin)
     forecasts, scorer = forecasts.take(order), engine.scorer
@@ -27,7 +31,7 @@ def replay(engine: Engine, forecasts: ScaledForecasts, *, issuing: bool = True) 
     sizes = np.append(np.diff(starts, append=len(order)), 0)
     starts = np.append(starts, 0)
 
-    sample = engine.thresholds(forecasts.take(slice(1))) if issuing else {}
+    sample = engine._issue(forecasts.take(slice(1))).notes if issuing else {}
     notes = {name: np.empty((len(order), *v.shape[1:]), v.dtype) for name, v in sample.items()}
     record = Issued(forecasts, np.empty((*forecasts.point.shape, len(scorer.alphas), 2)), notes)
     missed = np.zeros((*known.shape, *scorer.alphas.shape), dtype=bool)
@@ -46,7 +50,9 @@ def replay(engine: Engine, forecasts: ScaledForecasts, *, issuing: bool = True) 
             made = slice(starts[today], starts[today] + sizes[today])
             issued = engine._issue(forecasts.take(made))
             record.bounds[order[made]] = issued.bounds
+            if issued.median is not None:
+                medians[order[made]] = issued.median
             missed[made] = engine._missed(issued, forecasts.actual[made], score[made])
             for name, values in issued.notes.items():
                 notes[name][made] = values
-    return record.bounds
+    return record.bounds, medians

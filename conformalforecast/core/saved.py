@@ -24,6 +24,8 @@ class Saved:
 
     TAG: ClassVar[str]
     """The name under which files know the class. Without one, they know it by its code."""
+    KEYS: ClassVar[tuple[str, ...]] = ()
+    """What files call the fields, in order, so that those can be renamed. By default their names."""
 
     def __init_subclass__(cls) -> None:
         own = [kind for kind in cls.__mro__ if not _is_ours(kind) and kind not in (ABC, object)]
@@ -34,6 +36,8 @@ class Saved:
     def _saved_state(self) -> State:
         """By default the dataclass's fields, which suits classes whose fields are public."""
         names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
+        if self.KEYS:
+            return {key: getattr(self, name) for key, name in zip(self.KEYS, names, strict=True)}
         declared = self.__dataclass_fields__  # type: ignore[attr-defined]
         if unknown := set(inspect.signature(type(self)).parameters) - set(declared):
             raise InvalidInput(
@@ -45,6 +49,8 @@ class Saved:
     @classmethod
     def _from_saved_state(cls, state: State, context: Any) -> Any:
         """`context` is what the file holds elsewhere, and so was left out of the state."""
+        if cls.KEYS:
+            return cls(*(state[key] for key in cls.KEYS))
         later = {field.name for field in dataclasses.fields(cls) if not field.init}  # type: ignore[arg-type]
         restored = cls(**{name: value for name, value in state.items() if name not in later})
         for name in later & set(state):

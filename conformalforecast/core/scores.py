@@ -313,13 +313,14 @@ class Scorer(Saved):
         below, above = lower - y, y - upper
         if unit is not None:
             below, above = below / unit[..., 0], above / unit[..., -1]
-        return self._by_tail(below, above)
+        return self.by_tail(below, above)
 
     def outside(self, bounds: Array, actual: Array) -> Array:
         """Whether the actuals miss the bounds, shaped like thresholds."""
-        return self._by_tail(*misses(actual[..., None], bounds[..., 0], bounds[..., 1]))
+        return self.by_tail(*misses(actual[..., None], bounds[..., 0], bounds[..., 1]))
 
-    def _by_tail(self, below: Array, above: Array) -> Array:
+    def by_tail(self, below: Array, above: Array) -> Array:
+        """(row, step, band) distances on each side as scores. `below` may be overwritten."""
         if self.tails == "each":
             return self.worst_of_path(np.stack([below, above], axis=-1))
         if self.tails == "both":

@@ -75,6 +75,7 @@ def evaluate(
     intervals = Intervals(
         schema.model, schema, fitted.method.levels, fitted.method.side, series, origin, date,
         prepared.actual.flatten(), prepared.point.ravel(), lower, upper, history,
+        median=None if issued.median is None else issued.median.ravel(),
     )  # fmt: skip
     overlapping = fitted._overlaps(forecasts).reshape(-1, len(histories)).any(axis=0)
     return _report(intervals, season_length, int(overlapping.sum()))

@@ -15,7 +15,13 @@ from conformalforecast.core.history import NEVER, History, date_range
 from conformalforecast.frames.columns import numbers
 from conformalforecast.frames.pivot import Pivot
 from conformalforecast.frames.reader import Rows, read_history, read_rows
-from conformalforecast.frames.schema import Schema, find_model, interval_columns, total_column
+from conformalforecast.frames.schema import (
+    Schema,
+    calibrated_quantile_column,
+    find_model,
+    interval_columns,
+    total_column,
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Intervals:
     rows: Rows | None = None
     """The frame that they came from, if any."""
     history_rows: Rows | None = None
+    median: Array | None = None
+    """The calibrated median, where it is known."""
 
     @classmethod
     def read(
@@ -82,10 +90,12 @@ class Intervals:
         centres = [c for c in (total_column(model), model, f"{model}-median") if c in present]
         with np.errstate(invalid="ignore"):
             point = numbers(rows.frame[centres[0]]).copy() if centres else (lower[0] + upper[0]) / 2
+        median_column = calibrated_quantile_column(model, 0.5)
+        median = numbers(rows.frame[median_column]).copy() if median_column in present else None
         side = side or _open_side(lower[0], upper[0])
         return cls(
             model, schema, list(pairs), side, rows.series, origin, rows.dates, actual, point, lower,
-            upper, past and past.padded(len(schema.ids)), rows, history_rows,
+            upper, past and past.padded(len(schema.ids)), rows, history_rows, median,
         )  # fmt: skip
 
     def __len__(self) -> int:

@@ -16,6 +16,7 @@ from conformalforecast.core.metrics import misses
 from conformalforecast.diagnostics.intervals import Intervals
 
 _BAND, _MISS, _INK = "#2b6cb0", "#d9480f", "#22252a"
+_CENTRE = "#2f855a"
 _MOST_WINDOWS = 12
 _LONGEST_TITLE = 60
 
@@ -64,6 +65,7 @@ def fan(intervals: Intervals, series: Any, ax: Any) -> Any:
     finite = values[np.isfinite(values)]
     margin = 0.08 * (np.ptp(finite) or 1)
     edges = finite.min() - margin, finite.max() + margin
+    centre, centre_name = _other_centre(intervals, shown)
     for window in windows:
         when, prefix = _plain(intervals.times(window)), "" if window is windows[0] else "_"
         for position, level in enumerate(intervals.levels):
@@ -76,6 +78,8 @@ def fan(intervals: Intervals, series: Any, ax: Any) -> Any:
             else:
                 ax.vlines(when, low, high, linewidth=6, **style)
         ax.plot(when, intervals.point[window], color=_BAND, label=f"{prefix}forecast")
+        if centre is not None:
+            ax.plot(when, centre[window], color=_CENTRE, linestyle="--", label=prefix + centre_name)
     missed = np.logical_or(*misses(actual, intervals.lower[-1][shown], intervals.upper[-1][shown]))
     if missed.any():
         ax.scatter(
@@ -89,6 +93,22 @@ def fan(intervals: Intervals, series: Any, ax: Any) -> Any:
     _time_axis(ax, times)
     ax.legend(frameon=False, ncols=6, fontsize="small")
     return ax
+
+
+def _other_centre(intervals: Intervals, shown: Array) -> tuple[Array | None, str]:
+    """Where the band is centred, and what that is called, if it is visibly not on the forecast."""
+    low, high, point = intervals.lower[0], intervals.upper[0], intervals.point[shown]
+    with np.errstate(invalid="ignore"):
+        centre, name, share = intervals.median, "calibrated median", 0.1
+        if centre is None:
+            # A band can be lopsided about its median, so its middle must be further off to count.
+            centre, name, share = (low + high) / 2, f"middle of {intervals.levels[0]:g}%", 0.25
+        reach = high[shown] - low[shown]
+        if intervals.side != "both":
+            reach = 2 * np.abs((high if intervals.side == "upper" else low)[shown] - centre[shown])
+        is_off = np.abs(centre[shown] - point) > share * reach
+    is_known = intervals.median is not None or intervals.side == "both"
+    return centre if is_known and is_off.any() else None, name
 
 
 def calibration(overall: Any, ax: Any) -> Any:

@@ -20,9 +20,9 @@ from conformalforecast.frames.columns import (
     require_columns,
     with_arrays,
 )
-from conformalforecast.frames.reader import read_history, read_rows
+from conformalforecast.frames.reader import Rows, read_history, read_rows
 from conformalforecast.frames.schema import Names, Schema
-from conformalforecast.frames.time import Grid, time_column, time_text
+from conformalforecast.frames.time import Grid, Times, time_column, time_text
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,12 @@ class Panel:
         first_rows = np.repeat(self.history.offsets[:-1], self.history.lengths)
         coded = {name: factorize(self.frame[name])[0] for name in self.covariates}
         return [name for name, codes in coded.items() if (codes == codes[first_rows]).all()]
+
+    def rows(self, codes: Array) -> Rows:
+        """The frame's rows, with series i numbered `codes[i]`."""
+        series, dates = self.history.coordinates()
+        times = Times.read(self.frame[self.names.time])
+        return Rows(self.frame, "The history", self.schema, codes[series], times, dates)
 
     def times(self, series: Array, position: Array) -> Any:
         """The time at a position in a series, which may lie outside its rows."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, grown, offsets_of, run_starts, take_or
+from conformalforecast.core.arrays import Array, Arrays, grown, offsets_of, run_starts, take_or
 from conformalforecast.core.checks import MAX_HORIZON, check_size
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
 from conformalforecast.core.forecasts import BAND, COVARIATE, Forecasts, midpoint
@@ -127,19 +127,33 @@ def read_forecasts(
         absent = np.isnan(values) & ~np.isnan(pivot.gather(point))
         rows.refuse(absent, f"no {name!r}", "Every forecast needs one.")
         columns[name] = pivot.spread(values)
-    if schema.band and set(schema.band) <= set(present):
-        columns[BAND] = np.stack([pivot.spread(rows.finite(name)) for name in schema.band], axis=-1)
-    for name in inputs.covariates or ():
-        if name in present and is_numeric(rows.frame[name]) and name not in schema.categories:
-            columns[COVARIATE + name] = pivot.spread(rows.finite(name))
-        elif name in present:
-            codes, schema = read_labels(schema, rows.frame[name])
-            columns[COVARIATE + name] = pivot.spread(codes, NO_GROUP)
+    if set(schema.band) & set(present):
+        absent = np.full_like(point, np.nan)
+        band = [
+            pivot.spread(rows.finite(name)) if name in present else absent for name in schema.band
+        ]
+        columns[BAND] = np.stack(band, axis=-1)
+    covariates, schema = read_covariates(schema, rows)
+    for name, values in covariates.items():
+        columns[name] = pivot.spread(values, np.nan if values.dtype.kind == "f" else NO_GROUP)
 
     group = None
     if inputs.by is not None:
         group, schema = _read_groups(schema, inputs.by, rows, pivot, history)
     return Forecasts(pivot.series, pivot.origin, point, None, quantiles, group, columns), schema
+
+
+def read_covariates(schema: Schema, rows: Rows) -> tuple[Arrays, Schema]:
+    """Those that the frame has, as numbers or as the whole-number codes of labels."""
+    found = {}
+    for name in schema.inputs.covariates or ():
+        if name not in rows.frame.columns:
+            continue
+        if is_numeric(rows.frame[name]) and name not in schema.categories:
+            found[COVARIATE + name] = rows.finite(name)
+        else:
+            found[COVARIATE + name], schema = read_labels(schema, rows.frame[name])
+    return found, schema
 
 
 def _read_quantiles(schema: Schema, rows: Rows, pivot: Pivot) -> Array:

@@ -94,25 +94,17 @@ def read_history(
     return rows, history
 
 
-def read_optional_history(schema: Schema, native: Any) -> tuple[Schema, Rows | None, History]:
-    """A `history=` argument, which may be None, with the schema that knows its series."""
-    if native is None:
-        return schema, None, NO_HISTORY
-    rows, history = read_history(schema, native)
-    return rows.schema, rows, history
-
-
-def read_actuals(schema: Schema, native: Any, name: str) -> tuple[Schema, History]:
+def read_actuals(schema: Schema, native: Any, name: str) -> tuple[Rows | None, History]:
     """A frame of any actuals, possibly none. A row may repeat, but not with another value."""
     frame = read_frame(native, name, [schema.names.id, schema.names.target], schema.names.time)
     if frame.is_empty():
-        return schema, NO_HISTORY
+        return None, NO_HISTORY
     rows = _located(schema, frame, name, cutoffs=False, freq=None)
     values = rows.finite(schema.names.target)
     history = History.scatter(rows.series, rows.dates, values).padded(len(rows.schema.ids))
     differs = history.window(rows.series, rows.dates, 1)[:, 0] != values
     rows.refuse(differs & ~np.isnan(values), "duplicate rows with different values", "Keep one.")
-    return rows.schema, history
+    return rows, history
 
 
 def _located(schema: Schema, frame: Frame, name: str, cutoffs: bool, freq: Any) -> Rows:

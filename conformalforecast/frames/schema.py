@@ -87,7 +87,7 @@ class Schema:
     inputs: Inputs = field(default_factory=Inputs)
     """The method's, with the optional columns and the covariates settled."""
     band: tuple[str, ...] = ()
-    """The columns of the model's own interval."""
+    """The columns of the model's own quantiles, by rising probability."""
     categories: Mapping[str, Array] = field(default_factory=dict)
     static_groups: Array | None = None
     """Each series' group, if the `by` column never varied within a series."""
@@ -96,6 +96,10 @@ class Schema:
     def season_length(self) -> int:
         """The usual cycle at the data's frequency, or 1 where there are no dates."""
         return self.grid.season_length() if self.grid else 1
+
+    @property
+    def band_levels(self) -> tuple[float, ...]:
+        return tuple(quantile_columns(self.band, self.model))
 
     def name_of(self, series: int) -> str:
         """An id, as messages show it."""
@@ -116,7 +120,7 @@ class Schema:
         """With the kind of frame, the model's own band and the covariates that a backtest has."""
         band: tuple[str, ...] = ()
         if self.inputs.own_band:
-            band = next(iter(interval_columns(frame.columns, self.model).values()), ())
+            band = tuple(quantile_columns(frame.columns, self.model).values())
         covariates = known_ahead if self.inputs.covariates is None else self.inputs.covariates
         if covariates is None:
             covariates = [

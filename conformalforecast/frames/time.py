@@ -15,6 +15,7 @@ from conformalforecast.frames.columns import Column, factorize
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
 OFF_GRID = -1
+_YEAR = 365.2425
 
 Unit = Literal["integer", "microsecond", "day", "weekday", "month", "calendar"]
 
@@ -204,6 +205,21 @@ class Grid:
         fitting = [c // period for c in cycles if period and c % period == 0 and c > period]
         # Hours make a cycle only for data so fine that a day would be unwieldy.
         return fitting[1 if 0 < period < HOUR and DAY // period <= 288 else 0] if fitting else 1
+
+    def periods(self) -> tuple[float, ...] | None:
+        """The lengths in dates of the day, week, month and year, where a date is much shorter."""
+        if self.unit == "integer":
+            return None
+        days = {
+            "microsecond": 1 / DAY,
+            "day": 1,
+            "month": _YEAR / 12,
+            "weekday": 7 / self.weekmask.count("1"),
+        }
+        if self.unit not in days:
+            return ()
+        lengths = np.array([1, 7, _YEAR / 12, _YEAR]) / (days[self.unit] * self.step)
+        return tuple(lengths[lengths >= 2].round(6).tolist())
 
 
 def microseconds(index: Any) -> Array:

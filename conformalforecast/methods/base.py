@@ -22,8 +22,9 @@ from conformalforecast.core.forecasts import SPREAD, Forecasts
 from conformalforecast.core.history import NO_HISTORY, History, Past
 from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.pooling import Pooling, Scope, step_profile
+from conformalforecast.frames.past import past_of_panel, read_past
 from conformalforecast.frames.pivot import read_backtest
-from conformalforecast.frames.reader import Rows, read_optional_history, read_rows
+from conformalforecast.frames.reader import Rows, read_rows
 from conformalforecast.frames.schema import Names, Schema, find_model, model_quantile_column
 
 
@@ -100,7 +101,7 @@ class Method(Options):
         may_borrow = self.IS_ONLINE or self.by is not None or evidence.counts.min() < needed
         scope = "series" if self.pooling == "auto" and not may_borrow else self.pooling
         pooling = self._plan_pooling(scope, backtest.horizon)
-        return self._fitted(schema, backtest, NO_HISTORY, evidence, pooling, from_arrays=True)
+        return self._fitted(schema, backtest, Past(), evidence, pooling, from_arrays=True)
 
     def calibrate(
         self,
@@ -145,7 +146,7 @@ class Method(Options):
             schema, forecaster, histories, truths, columns, NO_HISTORY, held_out=True
         )
         backtest = backtest.take(np.lexsort((backtest.origin, backtest.series)))
-        return self._calibrator(schema, backtest, history).using(forecaster)
+        return self._calibrator(schema, backtest, Past(history)).using(forecaster)
 
     def calibrate_cv(
         self,
@@ -197,7 +198,8 @@ class Method(Options):
         rows = read_rows(schema, cv_df, "cv_df", cutoffs=True)
         schema = rows.schema.for_backtest(rows.frame, forecaster.covariates)
         backtest, _, schema = read_backtest(schema, rows, horizon=forecaster.horizon)
-        return self._calibrator(schema, backtest, panel.history).using(forecaster)
+        schema, past = past_of_panel(schema, panel)
+        return self._calibrator(schema, backtest, past).using(forecaster)
 
     def calibrate_frame(
         self,
@@ -290,7 +292,7 @@ class Method(Options):
         self,
         schema: Schema,
         backtest: Forecasts,
-        history: History,
+        known: Past,
         sample: Calibrator | None = None,
     ) -> Calibrator:
         """From dated forecasts. With a `sample`, they are one part of a panel, and use its pools."""
@@ -300,19 +302,17 @@ class Method(Options):
         is_part = sample is not None
         evidence = Evidence.of(self, schema, backtest, is_scored, needed, is_part=is_part)
         if sample is not None:
-            return self._fitted(
-                schema, backtest, history, evidence, sample._pooling, sample._engine
-            )
+            return self._fitted(schema, backtest, known, evidence, sample._pooling, sample._engine)
         # Only a history of its own reaches back a season from the backtest's first origins.
-        season = schema.season_length if len(history) else 1
+        season = schema.season_length if len(known.actuals) else 1
         pooling = self._plan_pooling(self.pooling, backtest.horizon, season)
-        return self._fitted(schema, backtest, history, evidence, pooling)
+        return self._fitted(schema, backtest, known, evidence, pooling)
 
     def _fitted(
         self,
         schema: Schema,
         backtest: Forecasts,
-        history: History,
+        known: Past,
         evidence: Evidence,
         pooling: Pooling,
         sample: Engine | None = None,
@@ -320,11 +320,12 @@ class Method(Options):
         from_arrays: bool = False,
     ) -> Calibrator:
         """Put a backtest that is sorted by series and origin on its scales, and fit the engine."""
-        past, reads_errors = Past(history), schema.inputs.newest_errors
+        past, reads_errors = known, schema.inputs.newest_errors
         if pooling.needs_scales or self.IS_ONLINE:
             revealed = History.from_actuals(backtest, whole_last=reads_errors and not from_arrays)
             errors = History.of_errors(backtest) if reads_errors else NO_HISTORY
-            past = Past(revealed.merged(history).padded(len(schema.ids)), errors)
+            past = Past(revealed, errors, Past.of_covariates(backtest).covariates).merged(known)
+            past = replace(past, actuals=past.actuals.padded(len(schema.ids)))
 
         scorer, per_series = self.scorer, self.pooling == "series"
         targets = scorer.targets(backtest)
@@ -335,8 +336,17 @@ class Method(Options):
         else:
             targets = pooling.scaled(targets, past.actuals, calibrating=True)
 
+        # A history may run past the backtest, into what later calls will be asked to forecast.
+        taught = past.between(*evidence.dates_taught()) if reads_errors else past
         job = CalibrationJob(
-            scorer, pooling.tiers, targets, past, schema.season_length, from_arrays
+            scorer,
+            pooling.tiers,
+            targets,
+            taught,
+            schema.season_length,
+            from_arrays,
+            schema.grid.periods() if schema.grid else None,
+            schema.band_levels,
         )
         engine = self.fit_engine(job) if sample is None else self._fit_part(job, sample)
         keeps_paths = not from_arrays and engine._kept_backtest is None
@@ -349,7 +359,7 @@ class Method(Options):
 
 def _read_frames(
     schema: Schema, rows: Rows, history: Any, horizon: int | None = None
-) -> tuple[Forecasts, History, Schema]:
-    schema, history_rows, known = read_optional_history(schema, history)
+) -> tuple[Forecasts, Past, Schema]:
+    schema, history_rows, known = read_past(schema, history)
     backtest, _, schema = read_backtest(schema, rows, history_rows, horizon)
     return backtest, known, schema

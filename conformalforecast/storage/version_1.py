@@ -71,9 +71,11 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
             "last_origin": support["last_origin"],
             "last_date": support["last_date"],
             "served_groups": support["served_groups"],
+            "rhythm": {"$tag": "rhythm", "every": 1, "phases": np.empty(0, dtype=np.int64)},
         },
         "history": _history(pipeline["past"]["actuals"]),
         "error_history": _history(pipeline["past"]["errors"]),
+        "covariate_history": [],
         "error_paths": _error_paths(pipeline),
         "ledger": {
             "horizon": ledger["horizon"],

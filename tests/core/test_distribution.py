@@ -12,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from panels import (
+    LEARNED,
     METHODS,
     ONLINE,
+    TEXTBOOK,
     bounds_of,
     last_value,
     long_frame,
@@ -139,7 +141,7 @@ def test_other_levels_carry_the_feedback_after_a_drift(method):
     assert result["y"].between(*bounds_of(result, 60).T).mean() == pytest.approx(0.6, abs=0.07)
 
 
-@pytest.mark.parametrize("method", [cf.SplitConformal, cf.WeightedSplit])
+@pytest.mark.parametrize("method", [cf.SplitConformal, cf.WeightedSplit, *LEARNED])
 @pytest.mark.parametrize(
     "options", [{}, {"symmetric": False}, {"side": "upper"}, {"joint": True}], ids=str
 )
@@ -197,7 +199,7 @@ def test_cqr_puts_another_level_around_the_band_of_the_next_one_up():
     assert result[["m-hi-30", "m-hi-70", "m-hi-95"]].iloc[0].tolist() == [6, 114, 119]
 
 
-@every_method
+@pytest.mark.parametrize("method", TEXTBOOK)
 @pytest.mark.parametrize("pooling", ["auto", "series"])
 @pytest.mark.parametrize(
     ("asked", "level"),
@@ -238,7 +240,7 @@ def test_lower_levels_stay_finite_while_aci_catches_up():
     assert result.iloc[0, 3:].tolist() == [-np.inf, -6, 6, np.inf, 0]
 
 
-@pytest.mark.parametrize("method", ONLINE)
+@pytest.mark.parametrize("method", [method for method in ONLINE if method in TEXTBOOK])
 def test_a_new_series_with_no_pool_gets_the_whole_line(method):
     cv, future = errors_frame(np.arange(30) % 7)
     fitted = method(pooling="series").calibrate_frame(cv)

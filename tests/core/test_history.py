@@ -15,7 +15,7 @@ def history_of(observations):
 
 @given(OBSERVATIONS, OBSERVATIONS, st.integers(-9, 9))
 def test_a_history_behaves_like_a_dict(older, newer, start):
-    history = history_of(older).merged(history_of(newer)).since(np.full(4, start))
+    history = history_of(older).merged(history_of(newer)).between(np.full(4, start))
     kept = {key: value for key, value in (older | newer).items() if key[1] >= start}
     expected = [
         [kept.get((series, date), np.nan) for date in range(-12, 12)] for series in range(4)

@@ -46,3 +46,14 @@ def test_the_fan_chart_marks_misses_and_draws_plain_forecasts():
         "forecast",
     ]
     plt.close("all")
+
+
+def test_the_fan_chart_shows_where_a_band_off_the_forecast_is_centred():
+    def lines(frame):
+        return {line.get_label(): line.get_ydata() for line in plot_fan(frame).get_lines()}
+
+    frame = flat([0, 0, 0]).drop(columns="y")
+    assert list(lines(frame.assign(**{"m-q-50": 0.01}))) == ["history", "forecast"]
+    assert list(lines(frame.assign(**{"m-q-50": 0.6}))["calibrated median"]) == [0.6] * 3
+    assert list(lines(frame.assign(m=3.0))["middle of 90%"]) == [0] * 3
+    plt.close("all")

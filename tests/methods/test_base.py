@@ -18,12 +18,13 @@ def test_a_part_of_a_panel_gets_the_intervals_of_the_whole(method, options):
     method = method(pooling="global", **options)
     whole = method.calibrate_frame(cv, "m")
     part = method._calibrate_part(whole, cv[cv["unique_id"] < "s03"])
-    # With no history to learn from, a learned method falls back on split conformal prediction.
+    # Here a learned method's history is out of date.
     late = future.assign(**{name: future[name] + pd.Timedelta(days=9) for name in ("ds", "cutoff")})
     for frame in (future, late):
         frame = frame[frame["unique_id"] < "s03"]
         ours, expected = (f.conformalize(frame, level=[70, 90]) for f in (part, whole))
-        assert_allclose(ours.iloc[:, -4:], expected.iloc[:, -4:], rtol=1e-9)
+        # The networks run in single precision.
+        assert_allclose(ours.iloc[:, -4:], expected.iloc[:, -4:], rtol=2e-5)
 
 
 def test_each_frame_is_validated_once(monkeypatch):

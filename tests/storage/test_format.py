@@ -22,7 +22,7 @@ from panels import (
 
 import conformalforecast as cf
 from conformalforecast.adapters import CallableAdapter
-from conformalforecast.methods.auto import features
+from conformalforecast.methods.version_1 import features
 
 VERSION_1 = Path(__file__).parents[1] / "saved" / "v1"
 

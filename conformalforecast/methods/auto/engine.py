@@ -1,189 +1,204 @@
-"""A learned method's state: the strategies that give a band, and a tracker that stretches it."""
+"""A learned method's state: the sources, their weights, and the tracker that conformalizes the blend."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, Arrays, RowIndex, grown, take_or
-from conformalforecast.core.distribution import Distribution, Issued, with_feedback
-from conformalforecast.core.engine import THRESHOLD, CalibrationJob, Engine, LoadContext, Outcomes
+from conformalforecast.core.arrays import Array, Arrays, in_threads, stack_tables
+from conformalforecast.core.cells import sample_rows
+from conformalforecast.core.distribution import Distribution, Issued
+from conformalforecast.core.engine import THRESHOLD, Engine, LoadContext, Outcomes
+from conformalforecast.core.errors import UnreadableFile
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.history import Past
-from conformalforecast.core.pooling import CHANGE, first_served
+from conformalforecast.core.rhythm import Rhythm
 from conformalforecast.core.saved import State
-from conformalforecast.core.scores import AbsoluteResidual, QuantileScore
-from conformalforecast.methods.auto.strategies import LearnedBand, Strategy
+from conformalforecast.methods.auto import explanation
+from conformalforecast.methods.auto.blend import Blend
+from conformalforecast.methods.auto.errors import PastErrors
+from conformalforecast.methods.auto.evidence import worth
+from conformalforecast.methods.auto.network import model
+from conformalforecast.methods.auto.notes import notes_of, trial_of
+from conformalforecast.methods.auto.sources import MATURITY, UNIT, Sources, has_history
+from conformalforecast.methods.auto.tracker import Tracker
+from conformalforecast.methods.auto.weights import MEMORY, Trial, Weights, reach_of
 
-# The tracker's steps in log width, for each series and for the panel as a whole.
-OWN_RATE, SHARED_RATE = 0.05, 0.3
-_LOG_LIMITS = -1.5, 6.0
-# The panel's step is divided among its series and this many more, which steadies a small panel.
-_PRIOR_SERIES = 10
-# A band of no width could never be stretched, so each half is at least this share of the scale.
-_SMALLEST_HALF = 0.1
+# A date counts as few independent outcomes, so a sample of its cells teaches as much as all of them.
+_CELLS_PER_DATE = 4_000
+_CELLS_AT_ONCE = 20_000
 
-Answer = tuple[Strategy, RowIndex, ScaledForecasts, Array]
-"""A strategy, the rows that it was asked about, its view of them, and the edges that it gave."""
+# The last axis of the scores.
+ERROR, SCALED_ERROR, IS_ON_FLOOR = range(3)
+_SAVED = "sources", "rhythm", "errors", "weights", "tracker", "held_out_scores"
 
 
 @dataclass
-class LearnedEngine(Engine):
-    """The strategies' calibrated band is scored as in CQR, and the thresholds stretch it."""
+class BlendEngine(Engine):
+    """A score is an actual's rank in the blend of the sources."""
 
-    TAG = "learned bands"
+    TAG = "blend"
     ADAPTS: ClassVar[bool] = True
 
-    strategies: list[Strategy]
-    """A forecast gets the first that can serve it."""
-    losses: dict[str, float]
-    own: Array
-    """(series, step, level, tail) logs of the stretch. `shared` is added for every series."""
-    shared: Array
+    sources: Sources
+    rhythm: Rhythm
+    errors: PastErrors
+    weights: Weights
+    tracker: Tracker
+    held_out_scores: dict[str, float]
 
     def __post_init__(self) -> None:
-        self.scorer = replace(self.scorer, score=QuantileScore())
-        sources = [s.sources for s in self.strategies if isinstance(s, LearnedBand)]
-        self._memory = max((source.memory for source in sources), default=0)
-        self._reads_errors = any(source.errors for source in sources)
-
-    @classmethod
-    def of(
-        cls, job: CalibrationJob, strategies: list[Strategy], losses: dict[str, float]
-    ) -> LearnedEngine:
-        shape = len(job.scorer.delays(job.backtest.horizon)), *job.scorer.alphas.shape
-        own = np.zeros((len(job.past.actuals), *shape))
-        return cls(job.scorer, strategies, losses, own, np.zeros(shape))
+        self._memory = self.sources.historian.memory
+        self._reads_errors = self.sources.historian.reads_errors
+        self._knows_seasons = not self._reads_errors
 
     def thresholds(self, forecasts: ScaledForecasts) -> Arrays:
-        thresholds = self._stretch(forecasts.series) - 1
-        if forecasts.constant is not None and (flat := ~np.isnan(forecasts.constant[:, 0])).any():
-            thresholds[flat] = np.maximum(thresholds[flat], 0)
-        return {THRESHOLD: thresholds}
+        return {THRESHOLD: self.thresholds_at(forecasts, self.scorer.alphas, 0)}
+
+    def thresholds_at(self, forecasts: ScaledForecasts, rates: Array, level: int) -> Array:
+        return self.tracker.thresholds(self.scorer, forecasts.series, forecasts.group, rates)
 
     def learn(self, outcomes: Outcomes) -> None:
-        self.own = grown(self.own, int(outcomes.series.max()) + 1)
-        error = (outcomes.missed - self.scorer.alphas) * outcomes.damping
-        cells = outcomes.series, outcomes.step
-        self.own[cells] = np.clip(self.own[cells] + OWN_RATE * error, *_LOG_LIMITS)
-        # The panel's signal is strong, so at long delays it must act slowly or it overshoots.
-        error *= np.minimum(SHARED_RATE, 2 * outcomes.damping) / (len(self.own) + _PRIOR_SERIES)
-        for level, tail in np.ndindex(self.scorer.alphas.shape):
-            self.shared[:, level, tail] += np.bincount(
-                outcomes.step, error[:, level, tail], len(self.shared)
-            )
-        np.clip(self.shared, *_LOG_LIMITS, out=self.shared)
+        sample = outcomes.take(sample_rows(np.arange(len(outcomes.date)), _CELLS_PER_DATE))
+        # The tracker goes first, so that it scores weights which have not seen these outcomes.
+        self.track(sample if self.tracker.has_one_pool else outcomes)
+        self.weights.learn(self.trial(sample), self.worth(sample))
+        series, step, date = self._cells(outcomes)
+        errors = outcomes.score[..., SCALED_ERROR].ravel()
+        self.errors.add(
+            series, step, np.where(self.rhythm.is_broken(series, date - step - 1), np.nan, errors)
+        )
 
     def details(self, series: int) -> dict[str, Any]:
-        return {
-            "strategy": self.strategies[0].name,
-            "fallbacks": [strategy.name for strategy in self.strategies[1:]],
-            "held_out_scores": dict(self.losses),
-            "stretch": self._stretch(np.arange(series)),
-        }
+        return explanation.details(self)
 
-    def _stretch(self, series: Array) -> Array:
-        own = take_or(self.own, series, 0)
-        return np.exp(np.clip(own + self.shared, *_LOG_LIMITS))
+    def track(self, outcomes: Outcomes) -> None:
+        trial = self.trial(outcomes)
+        mixed = self.weights.mix(trial.opinions)
+        ranks = trial.ranks(mixed.centre, mixed.width).reshape(len(outcomes.date), -1, 1)
+        scores = self.scorer.by_tail(-ranks, ranks)[:, 0, 0]
+        self.tracker.add(scores, outcomes.series, outcomes.group, outcomes.step, outcomes.date)
+
+    def trial(self, outcomes: Outcomes) -> Trial:
+        series, step, date = self._cells(outcomes)
+        notes = {name: values.reshape(len(step), -1) for name, values in outcomes.notes.items()}
+        score, reach = outcomes.score.reshape(len(step), -1), reach_of(self.tracker.horizon)[step]
+        return trial_of(notes, score[:, ERROR], score[:, IS_ON_FLOOR] > 0, series, date, reach)
+
+    def worth(self, outcomes: Outcomes) -> Array:
+        """Of each cell of the outcomes' `trial`."""
+        pool, cells = np.zeros_like(outcomes.series), outcomes.score.shape[1]
+        each, _ = worth(outcomes.series, outcomes.date, pool, self.tracker.horizon, MEMORY)
+        return np.repeat(each / cells, cells)
+
+    def blend(self, asked: ScaledForecasts, error_sums: Array | None = None) -> Blend:
+        """From the sources' answers. By default past errors are taken as they stand now."""
+        sums = self.errors.of_series(asked.series) if error_sums is None else error_sums
+        scale = self.error_scale(asked)
+        unit = asked.columns[UNIT] / np.fmax.reduce(scale, axis=1, keepdims=True)
+        errors = self.errors.band(sums, unit, asked.columns[MATURITY])
+        # At another time of day a step has other errors. The history knows better, if there is one.
+        is_shifted = self.rhythm.is_broken(asked.series, asked.origin)[:, None]
+        is_unknown = is_shifted & has_history(asked) & self._knows_seasons
+        scale = np.where(is_unknown, np.nan, scale)
+        return Blend.of(self.scorer, asked, errors.times(scale), self.weights)
+
+    def median(self, asked: ScaledForecasts, blend: Blend) -> Array:
+        """The blend's centre, moved by calibration where that tells the tails apart."""
+        scorer = self.scorer
+        if scorer.tails == "both" or scorer.joint:
+            return scorer.clip(blend.values(np.zeros((1, 1, 1))))[..., 0]
+        half = np.full_like(scorer.alphas[:1], 0.5)
+        edges = scorer.ordered(blend.edges(scorer, half, self.thresholds_at(asked, half, 0)))
+        return scorer.clip(edges)[:, :, 0, 0 if scorer.tails == "lower" else 1]
+
+    def notes(self, blend: Blend) -> Arrays:
+        return {name: self._by_score(values) for name, values in notes_of(blend).items()}
+
+    @staticmethod
+    def error_scale(forecasts: ScaledForecasts) -> Array:
+        """What past errors are measured in: the unit of the method's score, if it has one."""
+        if forecasts.unit is None:
+            return np.ones((len(forecasts), 1))
+        return forecasts.unit[:, :, 0].mean(axis=-1)
+
+    def _cells(self, outcomes: Outcomes) -> tuple[Array, Array, Array]:
+        """The series, step and date of each cell. A joint outcome is a whole path of them."""
+        within = np.arange(outcomes.score.shape[1])
+        step, date = outcomes.step[:, None] + within, outcomes.date[:, None] + within - within[-1]
+        return np.repeat(outcomes.series, len(within)), step.ravel(), date.ravel()
+
+    def _by_score(self, table: Array) -> Array:
+        """A (row, step, n) table as (row, score, cell of the score, n)."""
+        return np.expand_dims(table, 1 if self.scorer.joint else 2)
 
     def _prepare(self, forecasts: ScaledForecasts, past: Past) -> ScaledForecasts:
-        return self._with_band(forecasts, past)[0]
+        return self.sources.ask(self.scorer, forecasts, past)
 
     def _distribution(self, forecasts: ScaledForecasts, past: Past) -> Distribution:
-        prepared, answers = self._with_band(forecasts, past)
-        issued = self._issue(prepared)
-        return Distribution(self.scorer, issued, partial(self._stretched_edges, issued, answers))
+        asked, size = self._prepare(forecasts, past), 1 + _CELLS_AT_ONCE // forecasts.horizon
+        blocks = [slice(start, start + size) for start in range(0, len(asked), size)]
+        thresholds = self.thresholds(asked)[THRESHOLD]
 
-    def _with_band(
-        self, forecasts: ScaledForecasts, past: Past
-    ) -> tuple[ScaledForecasts, list[Answer]]:
-        """The forecasts with the calibrated band as their quantiles, and who gave it."""
-        answers: list[Answer] = []
+        def issue(rows: slice) -> tuple[Issued, Blend]:
+            blend = self.blend(part := asked.take(rows))
+            return self._issued(part, blend, thresholds[rows]), blend
 
-        def answer(number: int, part: ScaledForecasts, rows: RowIndex) -> Array:
-            strategy = self.strategies[number]
-            view = strategy._prepare(part, past)
-            edges = strategy.scorer.edges(view, strategy.thresholds(view)[THRESHOLD])
-            edges = edges.reshape(*part.point.shape, -1, 2)
-            answers.append((strategy, rows, view, edges))
-            centre = view.point.reshape(*part.point.shape, 1)
-            return np.stack(np.broadcast_arrays(edges[..., 0], centre, edges[..., 1]), axis=-1)
+        issued, blends = zip(*in_threads(issue, blocks), strict=True)
 
-        def applies(number: int) -> Array | bool:
-            return self.strategies[number].serves(forecasts, past)
+        def edges_at(rates: Array, level: int) -> Array:
+            found = self.thresholds_at(forecasts, rates, level)
+            parts = zip(blends, blocks, strict=True)
+            return np.concatenate([b.edges(self.scorer, rates, found[rows]) for b, rows in parts])
 
-        low, centre, high = np.moveaxis(
-            first_served(forecasts, len(self.strategies), applies, answer), -1, 0
-        )
-        low, high = self._reaching_constant(forecasts, low, high)
-        floor = np.zeros((len(forecasts), 1, 1))
-        if forecasts.scales is not None:
-            floor = _SMALLEST_HALF * np.nan_to_num(forecasts.scales[..., CHANGE, None])
-        halves = np.abs(np.stack([centre - low, high - centre], axis=-1))
-        unit = np.maximum(halves, floor[..., None] + 1e-150)
-        if (is_new := np.isnan(low) & forecasts.is_forecast[..., None]).any():
-            # With no pool to borrow from, a series that has no scores gets the whole line.
-            low[is_new], high[is_new], unit[is_new] = -np.inf, np.inf, 1
-        band = np.concatenate([np.minimum(low, high)[..., ::-1], np.maximum(low, high)], axis=-1)
-        return replace(forecasts, quantiles=band, unit=unit), answers
+        return Distribution(self.scorer, stack_tables(issued), edges_at)
 
-    def _stretched_edges(
-        self, issued: Issued, answers: list[Answer], rates: Array, level: int
-    ) -> Array:
-        """Edges from the strategy that serves the calibrated level, moved as the tracker moved it."""
-        shape = issued.forecasts.point.shape
-        asked, before = np.full((*shape, len(rates), 2), np.nan), np.full((*shape, 1, 2), np.nan)
-        for strategy, rows, view, calibrated in answers:
-            edges = strategy._edges_at(replace(issued, forecasts=view), rates, level)
-            is_open = np.isnan(before[rows])
-            asked[rows] = np.where(is_open, edges.reshape(-1, *asked.shape[1:]), asked[rows])
-            before[rows] = np.where(is_open, calibrated[:, :, level, None], before[rows])
-        thresholds = issued.notes[THRESHOLD][:, :, level, None]
-        after = self.scorer.edges(issued.forecasts.with_band_of(level), thresholds)
-        edges = with_feedback(
-            asked, before, np.where(np.isinf(after), np.nan, after), thresholds + 1
-        )
-        edges = np.where(np.isinf(after), after, edges)
-        return np.stack(self._reaching_constant(issued.forecasts, edges[..., 0], edges[..., 1]), -1)
+    def _issue(self, forecasts: ScaledForecasts) -> Issued:
+        blend = self.blend(forecasts)
+        issued = self._issued(forecasts, blend, self.thresholds(forecasts)[THRESHOLD])
+        return replace(issued, median=self.median(forecasts, blend))
 
-    def _reaching_constant(
-        self, forecasts: ScaledForecasts, low: Array, high: Array
-    ) -> tuple[Array, Array]:
-        """A band around a history that never moved holds its value."""
-        if forecasts.constant is None or np.isnan(forecasts.constant).all():
-            return low, high
-        constant = (forecasts.constant * self.scorer.step_counts(forecasts.horizon))[..., None]
-        return np.where(constant < low, constant, low), np.where(constant > high, constant, high)
+    def _issued(self, asked: ScaledForecasts, blend: Blend, thresholds: Array) -> Issued:
+        edges = blend.edges(self.scorer, self.scorer.alphas, thresholds)
+        bounds = self.scorer.clip(self.scorer.ordered(edges))
+        return Issued(replace(asked, columns={}), bounds, self.notes(blend))
 
-    @property
-    def _kept_backtest(self) -> ScaledForecasts | None:
-        return next(filter(None, (s._kept_backtest for s in self.strategies)), None)
+    def _explanation(self, forecasts: ScaledForecasts, past: Past) -> Arrays:
+        return explanation.explain(self, self._prepare(forecasts, past))
 
     def _to_keep(self, issued: Issued) -> Issued:
-        return issued.bare()
+        given = issued.forecasts
+        kept = ScaledForecasts(
+            given.series, given.origin, given.point, group=given.group, unit=given.unit
+        )
+        return Issued(kept, issued.bounds, issued.notes)
 
     def _scores(self, forecasts: ScaledForecasts, actual: Array | None) -> Array:
-        # The tracker reads only misses, so any score will do that says which outcomes are known.
-        plain = replace(self.scorer, score=AbsoluteResidual(), tails="both")
-        return plain.scores(replace(forecasts, unit=None), actual)
+        """The errors. They become ranks when they are learned, under the weights of that time."""
+        assert actual is not None
+        actual = self.scorer.clip(actual.astype(float))
+        error = actual - forecasts.point
+        is_on_floor = actual == self.scorer.limits[0] * self.scorer.step_counts(actual.shape[1])
+        is_on_floor |= (actual == 0) & self.sources.support.has_zero_floor
+        scores = np.stack([error, error / self.error_scale(forecasts), is_on_floor], axis=-1)
+        is_unknown = self.scorer.worst_of_path(np.isnan(error))
+        scores = self._by_score(scores)
+        scores[is_unknown] = np.nan
+        return scores
 
     def _missed(self, issued: Issued, actual: Array, score: Array) -> Array:
-        return self.scorer.outside(issued.bounds, self.scorer.clip(actual))
+        return self.scorer.outside(issued.bounds, actual)
 
     def _saved_state(self) -> State:
-        return {
-            "strategies": self.strategies,
-            "held_out_scores": [list(pair) for pair in self.losses.items()],
-            "log_stretch": self.own,
-            "shared_log_stretch": self.shared,
-        }
+        return {"network": model.checksum()} | {key: getattr(self, key) for key in _SAVED}
 
     @classmethod
     def _from_saved_state(cls, state: State, context: LoadContext) -> Engine:
-        tracker = state["log_stretch"], state["shared_log_stretch"]
-        return cls(
-            context.method.scorer, state["strategies"], dict(state["held_out_scores"]), *tracker
-        )
+        if state["network"] != model.checksum():
+            raise UnreadableFile(
+                "The file was calibrated with another pretrained network than this release has. "
+                "Open it with the release that wrote it, or a newer one."
+            )
+        return cls(context.scorer, **{key: state[key] for key in _SAVED})

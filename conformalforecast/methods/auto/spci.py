@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from conformalforecast.core.engine import CalibrationJob
+from conformalforecast.core.engine import CalibrationJob, Engine
+from conformalforecast.methods.auto import fitting
 from conformalforecast.methods.auto.base import LearnedMethod
-from conformalforecast.methods.auto.sources import Sources
 
 
 @dataclass(frozen=True, kw_only=True)
 class SequentialPredictiveConformalInference(LearnedMethod):
     """Predicts the quantiles of the coming errors from the latest ones (Xu and Xie, 2023).
 
-    One regressor serves all series and steps, on errors divided by their recent size. Its band is
-    calibrated on scores that it did not train on, and a tracker keeps that band on its level. New
-    errors move the features and the tracker; the regressor is only fitted when you calibrate.
+    It is `AutoConformal` with the newest errors in place of the history, and without the model's
+    band or covariates. New errors move its inputs, weights and tracker; the network is only tuned
+    when you calibrate.
 
     It takes the arguments of `Options`.
 
@@ -24,11 +24,13 @@ class SequentialPredictiveConformalInference(LearnedMethod):
         >>> import numpy as np
         >>> drifting = np.random.default_rng(0).normal(size=(10, 80, 1)).cumsum(axis=1)
         >>> fitted = SequentialPredictiveConformalInference().fit(0 * drifting, drifting)
-        >>> fitted.details["strategy"]
-        'learned from errors'
+        >>> low, high = fitted.interval(np.zeros((10, 1, 1)))[:, 0, 0].T
+        >>> bool(((low < drifting[:, -1, 0]) & (drifting[:, -1, 0] < high)).all())
+        True
     """
 
     TAG = "spci"
 
-    def _candidates(self, job: CalibrationJob) -> list[Sources]:
-        return [Sources(season=1, errors=True)]
+    def fit_engine(self, job: CalibrationJob) -> Engine:
+        historian = fitting.historian_for(job, None, reads_errors=True)
+        return fitting.fit(job, historian, self.quantile_levels, integer=False)

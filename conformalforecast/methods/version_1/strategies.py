@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
 
 import numpy as np
 
 from conformalforecast.core.arrays import Array, in_threads, map_arrays
-from conformalforecast.core.engine import CalibrationJob, LoadContext
+from conformalforecast.core.engine import LoadContext
 from conformalforecast.core.errors import UnreadableFile
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.history import Past
 from conformalforecast.core.pooling import Pooling, Tier
 from conformalforecast.core.saved import State
 from conformalforecast.core.scores import AbsoluteResidual, Scorer
-from conformalforecast.methods.auto import features
-from conformalforecast.methods.auto.learner import Learner, band, learn
-from conformalforecast.methods.auto.network import QUANTILES
-from conformalforecast.methods.auto.sources import Sources
+from conformalforecast.methods.auto.sources import one_blas_thread
 from conformalforecast.methods.split import SplitEngine
+from conformalforecast.methods.version_1 import features
+from conformalforecast.methods.version_1.learner import Learner, band
+from conformalforecast.methods.version_1.network import QUANTILES
+from conformalforecast.methods.version_1.sources import Sources
 
 _ROWS_AT_ONCE = 2_048
 
@@ -39,11 +38,6 @@ class Strategy(SplitEngine):
         """Which rows come with what it reads."""
         return True
 
-    def for_part(self, job: CalibrationJob) -> Strategy:
-        """The same for other series of the panel. Only scores kept by series are worked out anew."""
-        rows = job.backtest if self.tiers[0].per_series else job.backtest.take(slice(1))
-        return replace(self, backtest=self._prepare(rows, job.past))._with_pools_of(self)
-
     @classmethod
     def _from_saved_state(cls, state: State, context: LoadContext) -> Strategy:
         return cls._restored(state, context.method.scorer, context.tiers)
@@ -54,11 +48,6 @@ class AcrossSteps(Strategy):
     """All steps' errors together, taken to grow as a random walk's. For very few windows."""
 
     TAG = "across steps"
-
-    @classmethod
-    def of(cls, job: CalibrationJob) -> AcrossSteps:
-        scorer = replace(job.scorer, cumulative=False)
-        return cls.fit(replace(job, scorer=scorer, backtest=_as_single_steps(job.backtest)))
 
     @property
     def name(self) -> str:
@@ -98,23 +87,6 @@ class LearnedBand(Strategy):
     sources: Sources
     learner: Learner
 
-    @classmethod
-    def of(cls, job: CalibrationJob, sources: Sources) -> tuple[LearnedBand, CalibrationJob] | None:
-        """The strategy and the job of its out-of-fold bands, or None with too little to learn from."""
-        backtest, steps = job.backtest, job.scorer.step_counts(job.backtest.horizon)
-        assert backtest.actual is not None
-        known, actual = sources.read(backtest, job.past, steps), backtest.actual / steps
-        with _one_blas_thread():
-            learned = learn(known, actual, backtest.series, backtest.origin, sources.season)
-        if learned is None:
-            return None
-        learner, quantiles = learned
-        scorer, tiers = _on_learned_scale(job.scorer, job.tiers)
-        banded = replace(
-            job, scorer=scorer, tiers=tiers, backtest=_banded(scorer, backtest, quantiles)
-        )
-        return cls.fit(banded, sources=sources, learner=learner), banded
-
     @property
     def name(self) -> str:
         return f"learned from {self.sources}"
@@ -136,7 +108,7 @@ class LearnedBand(Strategy):
                 self.sources.read(forecasts.take(rows), past, steps)
             )
 
-        with _one_blas_thread():
+        with one_blas_thread():
             in_threads(fill, range(0, len(forecasts), _ROWS_AT_ONCE))
         return _banded(self.scorer, forecasts, quantiles)
 
@@ -158,18 +130,6 @@ class LearnedBand(Strategy):
         learner = Learner.restored(state["network"], sources.season)
         scorer, tiers = _on_learned_scale(context.method.scorer, context.tiers)
         return cls._restored(state, scorer, tiers, sources=sources, learner=learner)
-
-
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def _one_blas_thread() -> Any:
-    """The networks' matrices are so small that BLAS's own threads only get in the way."""
-    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def _on_learned_scale(scorer: Scorer, tiers: list[Tier]) -> tuple[Scorer, list[Tier]]:

@@ -13,7 +13,7 @@ import numpy as np
 from conformalforecast.core.arrays import Array
 
 VERSION = 1
-"""Saved with each network. Raise it with any change to what a feature means."""
+"""Saved with each network."""
 
 # A decay so fast that the average is the last known value.
 _LAST = 1e-9
@@ -34,13 +34,12 @@ class KnownAtOrigin(NamedTuple):
 
 
 class Features(NamedTuple):
-    """Network inputs. In `origin` and `cell`, those that change sign with the data come first."""
+    """Network inputs."""
 
     origin: Array  # (features, N)
     cell: Array  # (features, H, N)
     anchors: Array  # (anchors, H, N): simple forecasts minus the point forecast, over the scale
     scale: Array  # (N,)
-    signed: tuple[int, int]
 
 
 @dataclass
@@ -178,12 +177,6 @@ def _own_scale(raw: _Raw, size: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def own_scale(inputs: KnownAtOrigin, season: int) -> Array:
-    """How much each series varies at its origin; NaN if it is too new or has never moved."""
-    return _own_scale(_describe(inputs, season), magnitude(inputs))
-
-
-@np.errstate(all="ignore")
 def features(inputs: KnownAtOrigin, season: int, unit: float, ratio: float) -> Features:
     """Build the features, NaN where they cannot be known.
 
@@ -213,5 +206,4 @@ def features(inputs: KnownAtOrigin, season: int, unit: float, ratio: float) -> F
         cell=np.array(np.broadcast_arrays(size, *(x for x in rows if x.ndim == 2))[1:], np.float32),
         anchors=np.array(anchors, np.float32).reshape(len(anchors), *inputs.point.T.shape),
         scale=scale,
-        signed=(len(raw.signed), len(anchors)),
     )

@@ -1,0 +1,1 @@
+"""Pretraining of the network that `AutoConformal` ships with."""
