@@ -21,11 +21,13 @@ MODEL, ERRORS, PRETRAINED, PANEL = range(4)
 MEMORY = 600.0
 _SHARES_MEMORY = 30
 
-# The parameters: logits of the centre's and the width's shares, a log factor on the width, and how
-# that and the trust in the model's centre change with the log of the step.
-_CENTRE, _WIDTH, _FACTOR, _FACTOR_SLOPE, _TRUST_SLOPE = slice(0, 4), slice(4, 8), 8, 9, 10
-_PRIOR = np.array([*np.log([0.33, 0.03, 0.34, 0.3]), *np.log([0.3, 0.1, 0.3, 0.3]), -0.05, 0, 0])
-_PRIOR_PRECISION = np.diag(np.array([*[1.0] * 4, *[1.0] * 4, 0.15, 0.1, 0.5]) ** -2.0)
+# The parameters: logits of the centre's and the width's shares; a log factor on the width; how that
+# and the trust in the model's centre change with the log of the step; and the logit of the model's
+# share where its forecast is unheard of.
+_CENTRE, _WIDTH = slice(0, 4), slice(4, 8)
+_FACTOR, _FACTOR_SLOPE, _TRUST_SLOPE, _HEDGE = range(8, 12)
+_PRIOR = np.array([*np.log([0.33, 0.03, 0.34, 0.3]), *np.log([0.3, 0.1, 0.3, 0.3]), -0.05, 0, 0, 0])
+_PRIOR_PRECISION = np.diag(np.array([*[1.0] * 4, *[1.0] * 4, 0.15, 0.1, 0.5, 3]) ** -2.0)
 
 # Sources that disagree widen the band by this share of their centres' deviation.
 _DISAGREEMENT = 0.4
@@ -35,7 +37,7 @@ _DISCREDITED = 5
 _WIDEST = 5
 # A gap of this many widths between the forecast and the history is no ordinary error.
 _UNHEARD_OF = 4.0
-_ITERATIONS = 12
+_ITERATIONS, _SETTLED = 12, 0.003
 _NUDGE = 1e-4
 # A rank counts as at most this far out, where one actual in 200 falls. The logistic distribution's
 # mean score and information for a log scale go with that limit.
@@ -119,7 +121,10 @@ class Weights(Saved):
         weights = cls.default()
         for _ in range(_ITERATIONS):
             gradient, weights.information = weights._scored(trial, worth)
+            before = weights.parameters
             weights._step(gradient, pull=1)
+            if np.abs(weights.parameters - before).max() < _SETTLED:
+                break
         weights._note_shares(trial, worth, kept=0)
         return weights
 
@@ -188,7 +193,7 @@ def _mix(parameters: Array, opinions: Opinions) -> Mixture:
     trust = or_zero(credits / np.sqrt(worse) / (1 + (worse / _DISCREDITED) ** 2))
     trust = trust * np.exp(parameters[..., _CENTRE, None])
     trust[..., :PRETRAINED, :] *= np.exp(parameters[..., _TRUST_SLOPE, None, None] * reach)
-    centre_shares = _hedged(trust / trust.sum(axis=-2, keepdims=True), centres, doubt)
+    centre_shares = _hedged(parameters, trust / trust.sum(axis=-2, keepdims=True), centres, doubt)
     centres = or_zero(centres)
     centre = (centre_shares * centres).sum(axis=-2)
     variance = (centre_shares * (centres - centre[..., None, :]) ** 2).sum(axis=-2)
@@ -205,15 +210,15 @@ def _mix(parameters: Array, opinions: Opinions) -> Mixture:
     return Mixture(centre_shares, width_shares, multipliers, centre, factor, disagreement, width)
 
 
-def _hedged(shares: Array, centres: Array, doubt: Array) -> Array:
-    """A forecast further from the history than the model has ever erred may know of a plan.
+def _hedged(parameters: Array, shares: Array, centres: Array, doubt: Array) -> Array:
+    """A forecast far further from the history than the model usually errs may know of a plan.
 
-    Past outcomes cannot say who is right then, so the model gets at least half, and the band reaches it.
+    Until outcomes show who is right then, the model gets at least half, so that the band reaches it.
     """
     gaps = np.abs(centres[PRETRAINED:] - centres[MODEL]) / (doubt[PRETRAINED:] + doubt[MODEL])
     odds = or_zero(np.fmin.reduce(gaps) / _UNHEARD_OF).clip(max=100) ** 6
-    own = shares[..., MODEL, :]
-    moved = odds / (1 + odds) * np.maximum(0.5 - own, 0)
-    shares = shares * (1 - moved / np.maximum(1 - own, 0.5))[..., None, :]
+    own, hedge = shares[..., MODEL, :], 1 / (1 + np.exp(-parameters[..., _HEDGE, None]))
+    moved = odds / (1 + odds) * np.maximum(hedge - own, 0)
+    shares = shares * (1 - moved / np.maximum(1 - own, 1e-6))[..., None, :]
     shares[..., MODEL, :] = own + moved
     return shares

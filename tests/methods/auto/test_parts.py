@@ -80,7 +80,7 @@ def test_weights_find_the_mixture_that_made_the_data():
     centres, widths = rng.normal(0, 0.3, (cells, 4)), rng.lognormal(0, 0.3, (cells, 4))
     opinions = Opinions(centres, widths, np.ones((cells, 4)), np.full(cells, 0.01), np.zeros(cells))
     truth = Weights.default()
-    truth.parameters = np.array([1.0, -1, 0, -1, -1, -2, 1, 0, 0.3, 0, 0])
+    truth.parameters = np.array([1.0, -1, 0, -1, -1, -2, 1, 0, 0.3, 0, 0, 0])
     mixed = truth.mix(opinions)
     actual = rng.logistic(mixed.centre, mixed.width)
     trial = Trial(opinions, np.tile(model.LOGITS, (cells, 1)), actual, np.ones(cells))
