@@ -4,6 +4,8 @@ import importlib
 TABLES = {
     "speed": "our speed beside the peers'",
     "scaling": "time and memory of each feature at 1, 1,000 and 100,000 series",
+    "arena": "AutoConformal beside Chronos-2 on real panels (needs --arena)",
+    "ablations": "the same with each part of AutoConformal left out (needs --arena)",
     "panels": "interval quality on M3 and Tourism",
     "hourly": "M4 Hourly: the interval task and the stream (needs --data)",
     "synthetic": "zero-heavy demand, single series, promotions and a change of regime",
@@ -11,6 +13,7 @@ TABLES = {
     "retail": "mlforecast and neuralforecast on a retail panel",
     "million": "one million series from Parquet on Dask",
 }
+FOLDERS = {"hourly": "data", "tabular": "data", "arena": "arena", "ablations": "arena"}
 
 if __name__ == "__main__":
     listing = "\n".join(f"{name:10} {text}" for name, text in TABLES.items())
@@ -27,10 +30,12 @@ if __name__ == "__main__":
     parser.add_argument(
         "--data", help="a folder with Hourly-train.csv, Hourly-test.csv and concrete.csv"
     )
+    parser.add_argument("--arena", help="a folder of panels and forecasts: see benchmarks/arena.py")
     arguments = parser.parse_args()
     chosen = list(TABLES) if "all" in arguments.tables else arguments.tables
-    needs_data = {"hourly", "tabular"}
-    if needs_data & set(chosen) and not arguments.data:
-        parser.error("hourly and tabular need --data")
+    folders = {name: getattr(arguments, option) for name, option in FOLDERS.items()}
+    if lacking := [name for name in chosen if name in folders and not folders[name]]:
+        parser.error(f"{lacking[0]} needs --{FOLDERS[lacking[0]]}")
     for name in chosen:
-        importlib.import_module(f"benchmarks.{name}").main(*[arguments.data] * (name in needs_data))
+        given = [folders[name]] if name in folders else []
+        importlib.import_module(f"benchmarks.{name}").main(*given)

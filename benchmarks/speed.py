@@ -135,6 +135,17 @@ def time_auto():
     )
 
 
+def time_auto_calibration(series):
+    from conformalforecast import AutoConformal
+
+    values = data.walks(series, 200)
+    cv, history = (
+        data.naive_frame(values, range(164, 188), 12),
+        data.actuals_frame(values, range(200)),
+    )
+    return seconds(lambda: AutoConformal().calibrate_frame(cv, "m", history=history), 3)
+
+
 def time_day(name, days=49):
     """The median `observe` + `conformalize` over the last days, when the ledger is full."""
     import conformalforecast
@@ -208,6 +219,9 @@ def frame_rows():
         if library == "pandas":
             yield alone("Its peak memory", f"{memory:.1f} x input")
     yield alone("AutoConformal on that panel", run_apart(time_auto))
+    for series in (1, 1000):
+        label = f"AutoConformal `calibrate_frame`, ({series}, 24, 12), 200 dates of history"
+        yield alone(label, run_apart(time_auto_calibration, series))
     yield alone("`evaluate_frame`, 12 million rows", run_apart(time_report))
     for name in (SPLIT, ACI, "AutoConformal"):
         label = f"`observe` + `conformalize`, {SHORT.get(name, name)}, 100,000 series, 14 steps"
