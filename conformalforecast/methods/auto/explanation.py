@@ -19,6 +19,7 @@ from conformalforecast.methods.auto.wording import listed, reasons, source_names
 if TYPE_CHECKING:
     from conformalforecast.methods.auto.engine import BlendEngine
 
+# A loss of this many widths of the blend is the most that a cell's best source is charged.
 _SURPRISE = 5
 
 
@@ -86,8 +87,9 @@ def explain(engine: BlendEngine, asked: ScaledForecasts) -> Arrays:
         return np.diff(bands.value_at(band, ranks))[..., 0]
 
     nominal = engine.tracker.nominal_thresholds(scorer)[-1].reshape(1, 1, -1)
-    tracked = width_between(blend.shape, thresholds[:, :, 0]) / width_between(blend.shape, nominal)
-    columns["stretch"] = blend.factor * tracked
+    tracked, plain = (width_between(blend.shape, ends) for ends in (thresholds[:, :, 0], nominal))
+    # A one-sided bound at the median has no width to stretch.
+    columns["stretch"] = blend.factor * np.where(np.abs(plain) > 0.01, ratio(tracked, plain), 1)
     own_bands = np.insert(asked.columns[OFFSETS], ERRORS, 0, axis=2)
     own_bands[:, :, ERRORS] = blend.opinions.widths[..., ERRORS, None] * bands.LOGISTIC
     widths = width_between(own_bands, nominal[None]) * blend.unit[..., None]

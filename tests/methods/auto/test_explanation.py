@@ -122,3 +122,28 @@ def test_a_one_sided_width_is_measured_from_the_median():
     why = cf.AutoConformal(side="upper").calibrate_frame(CV, "m").explain(FUTURE)
     assert_allclose(why["width"], why["upper"] - why["median"])
     assert why["reason"].str.startswith("The 90% upper bound is ").all()
+
+
+@pytest.mark.parametrize("method", [cf.AutoConformal, cf.SequentialPredictiveConformalInference])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"joint": True},
+        {"cumulative": True, "side": "upper"},
+        {"side": "lower", "level": 50},
+        {"by": "cheap", "bounds": (0, None)},
+        {"symmetric": False, "pooling": "series"},
+    ],
+    ids=str,
+)
+def test_it_explains_the_bounds_that_are_issued_under_any_option(method, options):
+    cv, future = (frame.assign(cheap=frame["price"] < 0.5) for frame in (CV, FUTURE))
+    cv["y"] = cv["y"].mask(cv["unique_id"] == "s01", 0)
+    future["m"] = future["m"].mask(future["unique_id"] == "s00")
+    fitted = method(**options).calibrate_frame(cv, "m")
+    why, result = fitted.explain(future), fitted.conformalize(future)
+    assert_allclose(why[["lower", "upper"]], result[fitted.added_columns()[-2:]])
+    is_forecast = future["m"].notna()
+    assert (why["reason"][~is_forecast] == "There is no forecast.").all()
+    assert np.isfinite(why.loc[is_forecast, ["width", "median", "stretch"]]).all(axis=None)
+    assert not why["reason"].str.contains("nan|inf").any()
