@@ -45,9 +45,7 @@ def examples(rng: np.random.Generator, season: int) -> Examples:
     places = (np.arange(STEPS) + rng.random((len(windows), STEPS))) / STEPS
     steps = (np.clip(ages, 8, horizon) ** places**0.8).astype(int)
     found = features(past, steps, season)
-    target = found.to_network(np.take_along_axis(windows[:, length:], steps - 1, axis=1))
-    floor = np.where(found.floor == 0, found.to_network(0 * steps), -np.inf)
-    target, floor = target.clip(-1e4, 1e4).astype(np.float32), floor.astype(np.float32)
+    target, floor = found.targets(np.take_along_axis(windows[:, length:], steps - 1, axis=1))
     return Examples(found.origin, found.cell, found.anchors, target, floor)
 
 

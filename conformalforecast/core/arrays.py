@@ -33,6 +33,11 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return joined
 
 
+def places_from_end(sorted_keys: Array) -> Array:
+    """1 for the last of each run of equal keys, 2 for the one before, and so on."""
+    return np.searchsorted(sorted_keys, sorted_keys, side="right") - np.arange(len(sorted_keys))
+
+
 def run_starts(values: Array, *others: Array) -> Array:
     """The positions at which a new run of equal values begins, in any of the arrays."""
     changes = np.ones(len(values), dtype=bool)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array
+from conformalforecast.core.arrays import Array, places_from_end
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import date_range
 
@@ -44,6 +44,5 @@ class ErrorPaths:
         series = backtest.series[rows]
         cells = max(len(last_date), 1) * backtest.horizon
         kept = np.clip(MOST_ERRORS // cells, FEWEST_PATHS, MOST_PATHS)
-        age = np.searchsorted(series, series, side="right") - np.arange(len(rows))
-        rows = rows[age <= kept]
+        rows = rows[places_from_end(series) <= kept]
         return cls(backtest.series[rows], backtest.origin[rows], errors[rows])

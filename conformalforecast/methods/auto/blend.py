@@ -116,11 +116,20 @@ class Blend:
     def edges(self, scorer: Scorer, rates: Array, thresholds: Array) -> Array:
         """(row, step, rate, 2) edges at the tracker's thresholds for (rate, tail) miss rates."""
         thresholds = np.maximum(thresholds, 0) if scorer.tails == "both" else thresholds
-        ranks = np.stack([-thresholds[..., 0], thresholds[..., -1]], axis=-1)
+        ranks = ranks_of_ends(thresholds)
         each_side = (rates / 2 if scorer.tails == "both" else rates)[:, [0, -1]].ravel()
         leash = _LEASH * np.maximum(np.log(each_side.astype(np.float32)) / np.log(_LEASH_RATE), 1)
         edges = self.values(ranks.reshape(*ranks.shape[:2], -1), leash)
         return edges.reshape(*self.point.shape, -1, 2)
+
+    def bounds(self, scorer: Scorer, rates: Array, thresholds: Array) -> Array:
+        """The `edges` as intervals are issued: in order, and within the limits."""
+        return scorer.clip(scorer.ordered(self.edges(scorer, rates, thresholds)))
+
+
+def ranks_of_ends(thresholds: Array) -> Array:
+    """(..., 2) ranks of an interval's lower and upper end, from (..., tail) thresholds."""
+    return np.stack([-thresholds[..., 0], thresholds[..., -1]], axis=-1)
 
 
 def _opinions(asked: ScaledForecasts, errors: ErrorBand) -> Opinions:

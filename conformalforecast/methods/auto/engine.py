@@ -111,8 +111,8 @@ class BlendEngine(Engine):
         if scorer.tails == "both" or scorer.joint:
             return scorer.clip(blend.values(np.zeros((1, 1, 1))))[..., 0]
         half = np.full_like(scorer.alphas[:1], 0.5)
-        edges = scorer.ordered(blend.edges(scorer, half, self.thresholds_at(asked, half, 0)))
-        return scorer.clip(edges)[:, :, 0, 0 if scorer.tails == "lower" else 1]
+        bounds = blend.bounds(scorer, half, self.thresholds_at(asked, half, 0))
+        return bounds[:, :, 0, 0 if scorer.tails == "lower" else 1]
 
     def notes(self, blend: Blend) -> Arrays:
         return {name: self._by_score(values) for name, values in notes_of(blend).items()}
@@ -161,8 +161,7 @@ class BlendEngine(Engine):
         return replace(issued, median=self.median(forecasts, blend))
 
     def _issued(self, asked: ScaledForecasts, blend: Blend, thresholds: Array) -> Issued:
-        edges = blend.edges(self.scorer, self.scorer.alphas, thresholds)
-        bounds = self.scorer.clip(self.scorer.ordered(edges))
+        bounds = blend.bounds(self.scorer, self.scorer.alphas, thresholds)
         return Issued(replace(asked, columns={}), bounds, self.notes(blend))
 
     def _explanation(self, forecasts: ScaledForecasts, past: Past) -> Arrays:

@@ -11,6 +11,7 @@ from conformalforecast.core.arrays import Array, Arrays, ratio
 from conformalforecast.core.forecasts import COVARIATE, ScaledForecasts
 from conformalforecast.core.metrics import pinball
 from conformalforecast.methods.auto import bands
+from conformalforecast.methods.auto.blend import ranks_of_ends
 from conformalforecast.methods.auto.network.model import LOSS_WEIGHTS, PROBABILITIES
 from conformalforecast.methods.auto.sources import MATURITY, OFFSETS, STALENESS
 from conformalforecast.methods.auto.weights import ERRORS, MODEL, PANEL, PRETRAINED, SOURCES, Trial
@@ -77,13 +78,12 @@ def explain(engine: BlendEngine, asked: ScaledForecasts) -> Arrays:
     blend, scorer = engine.blend(asked), engine.scorer
     highest = scorer.alphas[-1:]
     thresholds = engine.thresholds_at(asked, highest, 0)
-    bounds = scorer.clip(scorer.ordered(blend.edges(scorer, highest, thresholds)))[:, :, 0]
+    bounds = blend.bounds(scorer, highest, thresholds)[:, :, 0]
     median = engine.median(asked, blend)
     columns = engine._interval_columns(bounds, median) | {"median": median}
 
     def width_between(band: Array, thresholds: Array) -> Array:
-        ranks = np.stack([-thresholds[..., 0], thresholds[..., -1]], axis=-1)
-        ranks *= [scorer.tails != "upper", scorer.tails != "lower"]
+        ranks = ranks_of_ends(thresholds) * [scorer.tails != "upper", scorer.tails != "lower"]
         return np.diff(bands.value_at(band, ranks))[..., 0]
 
     nominal = engine.tracker.nominal_thresholds(scorer)[-1].reshape(1, 1, -1)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, stack_tables
+from conformalforecast.core.arrays import Array, places_from_end, stack_tables
 from conformalforecast.core.cells import sample_rows
 from conformalforecast.core.distribution import Issued
 from conformalforecast.core.engine import CalibrationJob, Outcomes
@@ -87,7 +87,7 @@ def fit_part(job: CalibrationJob, sample: BlendEngine) -> BlendEngine:
 def _held_out_rows(job: CalibrationJob) -> tuple[ScaledForecasts, Array]:
     """Each series' newest windows, and those of their rows that the sources are tried on."""
     backtest = job.backtest
-    age = np.searchsorted(backtest.series, backtest.series, side="right") - np.arange(len(backtest))
+    age = places_from_end(backtest.series)
     if age.max() > _MOST_WINDOWS:
         backtest = backtest.take(np.flatnonzero(age <= _MOST_WINDOWS))
     assert backtest.actual is not None

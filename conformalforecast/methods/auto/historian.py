@@ -148,12 +148,10 @@ class Historian(Saved):
             ]
         picked = np.arange(len(steps))[:, None], steps - 1
         reading = Reading.of(values, steps, self.season)
-        found = reading.features
-        target = found.to_network(actual[picked]).clip(-1e4, 1e4)
+        target, floor = reading.features.targets(actual[picked])
         target[~(np.fmax.reduce(np.abs(values), axis=1) > 0)] = np.nan
-        floor = np.where(found.floor == 0, found.to_network(0 * steps), -np.inf)
         inputs = self._inputs(reading, forecasts.origin[:, None] + steps, scores[picked])
-        cells = (x.reshape(-1, 1).astype(np.float32) for x in (target, floor))
+        cells = target.reshape(-1, 1), floor.reshape(-1, 1)
         return Examples(inputs, reading.output, np.ascontiguousarray(reading.anchors), *cells)
 
     def regression(self, forecasts: Forecasts, past: Past, values: Array) -> Regression:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, in_threads
+from conformalforecast.core.arrays import Array, in_threads, ranges
 from conformalforecast.core.forecasts import COVARIATE, Forecasts
 from conformalforecast.core.history import NEVER, Past, date_range
 from conformalforecast.methods.auto.effects import Effects, terms_of
@@ -89,7 +89,7 @@ def _with_effects(historian: Historian, past: Past, until: Array) -> Historian:
     history = historian.history(past).padded(len(until))
     counts = np.maximum(-((history.first - until - 1) // historian.memory), 1)
     series = np.repeat(np.arange(len(until)), counts)
-    windows_back = np.arange(len(series)) - (counts.cumsum() - counts)[series]
+    windows_back = ranges(np.zeros_like(counts), counts)
     origin = until[series] - historian.memory * windows_back
     chosen = np.random.default_rng(0).permutation(len(series))[:_MOST_REGRESSIONS]
     rows = _with_future(historian, past, series[chosen], origin[chosen], 1)

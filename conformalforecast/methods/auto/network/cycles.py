@@ -16,17 +16,19 @@ from conformalforecast.methods.auto.network.statistics import (
     spans_most_of,
 )
 
+_DATES_IN_A_DAY = (24, 48, 96, 144, 288)
+
 
 def long_season(season: int) -> int:
     """The week of data finer than a day, the year of daily data, or else 0."""
-    if season in (24, 48, 96, 144, 288):
+    if season in _DATES_IN_A_DAY:
         return 7 * season
     return 52 * season if season in (5, 6, 7) else 0
 
 
 def short_season(season: int) -> int:
     """The day of a week of hours, or the week of a year of days. The network reads both cycles."""
-    within = (short for short in (7, 24, 48, 96, 144, 288) if season - long_season(short) in (0, 1))
+    within = (short for short in (7, *_DATES_IN_A_DAY) if season - long_season(short) in (0, 1))
     return next(within, season)
 
 

@@ -60,9 +60,13 @@ class Features(Table):
     floor: Array
     """(row, 1): 0 where the series has zeros and nothing below them, else minus infinity."""
 
-    def to_network(self, values: Array) -> Array:
-        """(row, step) values in the network's units."""
-        return (self.bend.apply(values) - self.base) / self.scale
+    def targets(self, actual: Array) -> tuple[Array, Array]:
+        """(row, step) actuals and their floors in the network's units, to train on."""
+        target, zero = (
+            (self.bend.apply(x) - self.base) / self.scale for x in (actual, 0 * self.base)
+        )
+        floor = np.where(self.floor == 0, zero, -np.inf)
+        return target.clip(-1e4, 1e4).astype(np.float32), floor.astype(np.float32)
 
     def from_network(self, output: Array) -> Array:
         """(row, step, quantile) values in the series' units."""
@@ -148,7 +152,7 @@ def _describe_cycle(
     found.levels += [(cycle.recent - cycle.trust * cycle.usual)[:, -1:]]
 
     period = max(period, 1)
-    same_phase = (steps - 1) % period - period
+    same_phase, _ = _last_in_phase(steps, period)
     cycles = [at(cycle.detrended, same_phase - back * period) for back in range(2)]
     found.step_anchors += [values - trusted for values in cycles]
     nearby = (np.roll(cycle.noise, 1, axis=1) + np.roll(cycle.noise, -1, axis=1)) / 2
@@ -212,12 +216,17 @@ def _describe_moves(found: _Description, recent: Array, with_seasons: Array) -> 
     return np.where(scale > 0, np.maximum(scale, 1e-5), np.float32(0.1))
 
 
+def _last_in_phase(steps: Array, period: int) -> tuple[Array, Array]:
+    """For each step, the newest past column at its phase, and how many cycles before it that is."""
+    cycles = (steps - 1) // period + 1
+    return steps - 1 - cycles * period, cycles
+
+
 def _describe_same_phase(
     found: _Description, y: Array, steps: Array, season: int, base: Array
 ) -> None:
     """Seasonal naive forecasts, which need no decomposition."""
-    cycles_ahead = (steps - 1) // season + 1
-    column = steps - 1 - cycles_ahead * season
+    column, cycles_ahead = _last_in_phase(steps, season)
     newest = np.stack([at(y, column - back * season) - base for back in range(5)])
     found.step_anchors += [*newest[:3], np.fmin.reduce(newest), np.fmax.reduce(newest)]
     first, second, third = newest[:3]
@@ -239,8 +248,8 @@ def _describe_growth(
     found: _Description, y: Array, steps: Array, season: int, base: Array, curve: _Curve
 ) -> None:
     """Whether a cycle is the last one times a factor, plus an amount, or with its change repeated."""
-    cycles_ahead = (steps - 1) // season + 1
-    column, ahead = steps - 1 - cycles_ahead * season, cycles_ahead.astype(np.float32)
+    column, cycles_ahead = _last_in_phase(steps, season)
+    ahead = cycles_ahead.astype(np.float32)
     recent = np.ascontiguousarray(y[:, -max(_NEWEST, 5 * season) :])
     straight, usual = curve.straightened(recent), averages(recent, 2 * season)
     first, second = at(straight, column), at(straight, column - season)
@@ -259,8 +268,8 @@ def _describe_last_time(found: _Description, adjusted: Array, steps: Array, seas
     longest = long_season(season) or season
     span = season if longest > season else 3
     smooth = moving_mean(adjusted, span)
-    ago = ((steps - 1) // longest + 1) * longest
-    then, column = at(smooth, -1 - ago), steps - 1 - ago
+    column, _ = _last_in_phase(steps, longest)
+    then = at(smooth, column - steps)
     around = at(smooth, np.minimum(column + span // 2, -1))
     # One date further back is the same day of the year, where 52 weeks give the same weekday.
     found.step_anchors += [
