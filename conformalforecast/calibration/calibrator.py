@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -90,6 +91,8 @@ class Calibrator:
     _paths: ErrorPaths | None
     """None where the engine keeps the whole backtest, or where there are no dates."""
     forecaster: ForecasterAdapter | None = field(default=None, init=False)
+    _editions: dict[Path, str] = field(default_factory=dict, init=False)
+    """Of the files that it has loaded or saved, as they then were."""
 
     def __repr__(self) -> str:
         size = f"{len(self._schema.ids):,} series, {self.horizon} steps"
@@ -299,7 +302,8 @@ class Calibrator:
 
         Args:
             actuals_df: Ids, dates and actuals. Any may come, in any order. A repeated actual counts
-                once, a changed one replaces the first, and NaN changes nothing.
+                once, and NaN changes nothing. A changed one leaves the calibrator as if that value
+                had come first.
 
         Raises:
             InvalidInput: The frame is malformed, or has two values for one id and date.
@@ -324,7 +328,7 @@ class Calibrator:
         if changes and engine._reads_errors:
             past = past.merged(Past(errors=newest_errors(ledger.scorer, changes)))
         if changes and engine.ADAPTS:
-            ledger.teach(engine, changes, len(schema.ids))
+            ledger.teach(engine, changes, arrived)
         ledger.commit(changes, arrived)
         self._remember(past, arrived.last)
         self._schema = schema
@@ -470,13 +474,16 @@ class Calibrator:
         threshold = check_between(p_value, "p_value", 0, 1)
         return monitoring.drifted(self.method.levels, self._schema, self._ledger, threshold)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the whole state, but not the forecaster, to one file. See `load`.
 
         Args:
             path: The file. One that exists is replaced only once the new one is whole.
+            overwrite: Replace the file even if that drops another writer's work.
 
         Raises:
+            SaveConflict: Another writer has saved to the file since this calibrator loaded or
+                saved it.
             InvalidInput: An id or an option has a type that files cannot hold.
             OSError: The file cannot be written.
 
@@ -487,7 +494,9 @@ class Calibrator:
             SplitConformal(alpha=0.1)
         """
         parts = self._schema, self._pooling, self._engine, self._evidence, self._past, self._ledger
-        saving.save(path, (self.method, *parts, self._paths))
+        target = Path(path).resolve()
+        replacing = None if overwrite else self._editions.get(target)
+        self._editions[target] = saving.save(path, (self.method, *parts, self._paths), replacing)
 
     def using(self, forecaster: ForecasterAdapter | None) -> Calibrator:
         """Attach the forecaster that `forecast` and `predict` call.
@@ -611,7 +620,8 @@ class Calibrator:
         is_new = forecasts.origin > take_or(self._evidence.last_origin, forecasts.series, -NEVER)
         if is_new.any():
             kept = self._engine._to_keep(issued)
-            self._ledger.record(kept if is_new.all() else kept.take(np.flatnonzero(is_new)))
+            kept = kept if is_new.all() else kept.take(np.flatnonzero(is_new))
+            self._ledger.record(kept, to_teach=self._engine.ADAPTS)
         return first_origins
 
     def _overlaps(self, forecasts: Forecasts) -> Array:
@@ -625,7 +635,7 @@ class Calibrator:
         now = grown(now, len(actuals.first), -NEVER)
         now = np.minimum(np.where(now == -NEVER, now.max(), now), actuals.last)
         # A late actual settles a total only together with the earlier ones of its path.
-        late_totals = self.method.expiry + 1 if self.method.cumulative else 0
+        late_totals = self._ledger.expiry + 1 if self.method.cumulative else 0
         memory = max(self._engine._memory, SCALE_SPAN + self._pooling.lag, late_totals)
         errors = past.errors if self._engine._reads_errors else NO_HISTORY
         self._past = Past(actuals, errors, past.covariates).between(now - self.horizon - memory)
@@ -657,6 +667,8 @@ class Calibrator:
             return
         missed = engine._missed(issued, actual, score)
         engine.learn(Outcomes._at(rows, step, engine.scorer, issued, score, missed))
+        # These outcomes are not kept, so the engine can never be taken back to before them.
+        self._ledger.journal.checkpoints.clear()
         counts = verdicts(engine.scorer, issued.bounds, actual)
         self._ledger.count(forecasts.series, slice(None), counts)
         first_step = take_steps(forecasts, slice(1))
@@ -698,4 +710,7 @@ def load(path: str | os.PathLike[str], forecaster: ForecasterAdapter | None = No
         >>> load("state.cf").interval([[[10.0]]]).ravel().tolist()
         [9.0, 11.0]
     """
-    return Calibrator(*saving.load(path)).using(forecaster)
+    parts, edition = saving.load(path)
+    fitted = Calibrator(*parts)
+    fitted._editions[Path(path).resolve()] = edition
+    return fitted.using(forecaster)

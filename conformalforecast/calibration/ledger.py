@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from conformalforecast.calibration.batches import Batch, append, repeated_rows
+from conformalforecast.calibration.journal import Journal
 from conformalforecast.core.arrays import (
     Array,
-    Table,
-    find,
     grown,
-    map_arrays,
     stable_order,
     stack_tables,
     take_or,
@@ -24,22 +24,17 @@ from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import NEVER, History, date_range, later_of
 from conformalforecast.core.scores import Scorer
 
-# Batches of fewer cells are joined, so that forecasting one series at a time leaves few to search.
-_SMALL_BATCH = 20_000
 
+class Taught(NamedTuple):
+    """What a change holds for the engine."""
 
-@dataclass(frozen=True)
-class Batch(Table):
-    """Intervals that were issued together, and the actual that each was judged by, or NaN."""
-
-    issued: Issued
-    actual: Array
-    written: Array
-    """For each row, the newest date of the whole panel when it was issued."""
-
-    @property
-    def pending(self) -> int:
-        return int(np.count_nonzero(np.isnan(self.actual) & ~np.isnan(self.issued.forecasts.point)))
+    is_fresh: Array
+    fresh: Outcomes
+    wrong_lessons: Array
+    """The lesson of each corrected outcome that the journal can teach again."""
+    before: Outcomes
+    after: Outcomes
+    """The other corrected outcomes, as they were and as they are."""
 
 
 @dataclass(frozen=True)
@@ -53,19 +48,34 @@ class Change:
     old: Array
     new: Array
 
-    def outcomes(self, engine: Engine) -> tuple[Outcomes, Outcomes, Outcomes]:
-        """The newly judged cells, and the corrected ones before and after."""
+    def outcomes(self, engine: Engine, oldest_lesson: int) -> Taught:
+        """What the engine is to learn from it."""
+        assert self.batch.lesson is not None
+        scorer, lesson = engine.scorer, self.batch.lesson[self.rows, self.steps]
         old, new = (engine._scores(self.issued.forecasts, y) for y in (self.old, self.new))
         was_known, is_known = (~np.isnan(score[:, :, 0, 0]) for score in (old, new))
         missed, skipped = engine._missed(self.issued, self.new, new), self.steps.start
-        corrected = was_known & (old != new).any(axis=(2, 3))
+        is_fresh = is_known & ~was_known
+        is_corrected = was_known & scorer.worst_of_path(self.old != self.new)
+        is_settled = lesson < oldest_lesson
 
         def at(cells: Array, score: Array) -> Outcomes:
             step, rows = np.nonzero(cells.T)
-            found = Outcomes._at(rows, step, engine.scorer, self.issued, score, missed)
+            found = Outcomes._at(rows, step, scorer, self.issued, score, missed)
             return replace(found, step=found.step + skipped, delay=found.delay + skipped)
 
-        return at(is_known & ~was_known, new), at(corrected, old), at(corrected, new)
+        before, after = (at(is_corrected & is_settled, score) for score in (old, new))
+        return Taught(
+            is_fresh, at(is_fresh, new), lesson[is_corrected & ~is_settled], before, after
+        )
+
+    def write(self, actual: Array) -> None:
+        self.batch.actual[self.rows, self.steps] = actual
+
+    def mark(self, cells: Array, lesson: int) -> None:
+        assert self.batch.lesson is not None
+        before = self.batch.lesson[self.rows, self.steps]
+        self.batch.lesson[self.rows, self.steps] = np.where(cells, lesson, before)
 
     def errors(self, scorer: Scorer) -> tuple[Array, Array, Array, Array]:
         """The series, date, value and step of each forecast error that is new or corrected."""
@@ -110,29 +120,29 @@ class Ledger:
     now: int = -NEVER
     expired: int = 0
     """Intervals that were dropped without ever getting an actual."""
+    journal: Journal = field(default_factory=Journal)
 
     @classmethod
     def empty(cls, scorer: Scorer, horizon: int, expiry: int, learned_until: Array) -> Ledger:
         tally = np.zeros((0, len(scorer.delays(horizon)), 1 + len(scorer.alphas)), np.int32)
         return cls(scorer, horizon, expiry, tally, learned_until)
 
-    def record(self, issued: Issued) -> None:
+    def record(self, issued: Issued, *, to_teach: bool) -> None:
         """Add intervals. One issued again replaces the first, unless that was already judged."""
         forecasts = issued.forecasts
         self.now = max(self.now, int(forecasts.origin.max()))
         no_actuals = np.full(forecasts.point.shape, np.nan)
-        batch = Batch(issued, no_actuals, np.full(len(forecasts), self.now))
-        kept = [_hand_over(older, batch) for older in self.batches]
+        lesson = np.zeros((len(forecasts), self.tally.shape[1]), np.int32) if to_teach else None
+        batch = Batch(issued, no_actuals, np.full(len(forecasts), self.now), lesson)
+        kept = [older.hand_over(batch) for older in self.batches]
         self.batches = [older for older in kept if len(older.written)]
-        if self.batches and self.batches[-1].actual.size + batch.actual.size <= _SMALL_BATCH:
-            batch = stack_tables([self.batches.pop(), batch])
-        self.batches.append(batch)
+        append(self.batches, batch)
 
     def widest_bounds(self, forecasts: Forecasts) -> Array:
         """(row, step, 2): what was issued for these rows at the highest level, or NaN."""
         bounds = np.full((*forecasts.point.shape, 2), np.nan)
         for batch in self.batches:
-            source, target = _repeated_rows(batch.issued.forecasts, forecasts)
+            source, target = repeated_rows(batch.issued.forecasts, forecasts)
             bounds[target] = batch.issued.bounds[source, :, -1]
         return bounds
 
@@ -144,13 +154,12 @@ class Ledger:
             series, origin = batch.issued.forecasts.series, batch.issued.forecasts.origin
             own_now = take_or(series_now, series, -NEVER)
             over = (own_now - origin > lifetime) | (self.now - batch.written > lifetime)
-            if over.all():
-                self.expired += batch.pending
-            elif over.any():
-                self.expired += batch.take(np.flatnonzero(over)).pending
-                kept.append(batch.take(np.flatnonzero(~over)))
-            else:
-                kept.append(batch)
+            if over.any():
+                dropped = batch if over.all() else batch.take(np.flatnonzero(over))
+                self.expired += dropped.pending
+                self.journal.retire(dropped)
+            if not over.all():
+                kept.append(batch.take(np.flatnonzero(~over)) if over.any() else batch)
         self.batches = kept
 
     def changes(self, arrived: History, known: History) -> Iterator[Change]:
@@ -183,14 +192,33 @@ class Ledger:
             new = np.where(np.isnan(values) | np.isnan(forecasts.point), old, values)
             yield Change(batch, rows, steps, replace(part.issued, forecasts=forecasts), old, new)
 
-    def teach(self, engine: Engine, changes: Sequence[Change], series: int) -> None:
-        """Give the engine the outcomes that are new, and the corrections of earlier ones."""
-        by_batch = [change.outcomes(engine) for change in changes]
-        fresh, before, after = map(stack_tables, zip(*by_batch, strict=True))
-        # The order of the batches must not matter.
-        engine._learn_all(fresh.take(stable_order(fresh.step * series + fresh.series)))
-        engine._revise(before, after)
-        _, learned = date_range(fresh.series, fresh.date, series)
+    def teach(self, engine: Engine, changes: Sequence[Change], arrived: History) -> None:
+        """Leave the engine as if corrected actuals had been right at once, and teach it the new."""
+        journal = self.journal
+        taught = [change.outcomes(engine, journal.oldest_lesson) for change in changes]
+        fresh = stack_tables([part.fresh for part in taught])
+        wrong_lessons = np.concatenate([part.wrong_lessons for part in taught])
+
+        def teach_again(actuals: list[Array]) -> None:
+            if len(wrong_lessons):
+                for change, actual in zip(changes, actuals, strict=True):
+                    change.write(actual)
+                journal.teach_again(engine, self.batches, int(wrong_lessons.min()))
+
+        try:
+            teach_again([change.new for change in changes])
+            if len(fresh.date):
+                today = int(later_of(self.observed_until, arrived.last).max())
+                lesson = journal.teach(engine, fresh, today)
+                for change, part in zip(changes, taught, strict=True):
+                    change.mark(part.is_fresh, lesson)
+        except Exception:
+            # A user's rule may raise, and then nothing may have changed.
+            teach_again([change.old for change in changes])
+            raise
+        before, after = ([part.before for part in taught], [part.after for part in taught])
+        engine._revise(stack_tables(before), stack_tables(after))
+        _, learned = date_range(fresh.series, fresh.date, len(arrived))
         self.learned_until = later_of(self.learned_until, learned)
 
     def commit(self, changes: Sequence[Change], arrived: History) -> None:
@@ -198,9 +226,10 @@ class Ledger:
             bounds, scorer = change.issued.bounds, self.scorer
             counts = verdicts(scorer, bounds, change.new) - verdicts(scorer, bounds, change.old)
             self.count(change.issued.forecasts.series, change.steps, counts)
-            change.batch.actual[change.rows, change.steps] = change.new
+            change.write(change.new)
         self.observed_until = later_of(self.observed_until, arrived.last)
         self.expire(arrived.last)
+        self.journal.forget(self.expiry, self.batches)
 
     def count(self, series: Array, steps: slice, counts: Array) -> None:
         """Add to the tally."""
@@ -209,33 +238,3 @@ class Ledger:
             self.tally[series, steps] += counts
         else:
             np.add.at(self.tally[:, steps], series, counts)
-
-
-def _repeated_rows(old: Forecasts, new: Forecasts) -> tuple[Array, Array]:
-    """The rows of each that have the same series and origin."""
-    first, last = new.origin.min(), new.origin.max()
-    candidates = np.flatnonzero((old.origin >= first) & (old.origin <= last))
-    if not len(candidates):
-        return candidates, candidates
-    old_keys, new_keys = (f.series * (last - first + 1) + f.origin - first for f in (old, new))
-    order = np.argsort(new_keys, kind="stable")
-    match = find(new_keys[order], old_keys[candidates])
-    return candidates[match >= 0], order[match[match >= 0]]
-
-
-def _hand_over(older: Batch, newer: Batch) -> Batch:
-    """Move what `newer` must keep out of the rows that it repeats, and return the other rows."""
-    old, new = older.issued.forecasts, newer.issued.forecasts
-    source, target = _repeated_rows(old, new)
-    if not len(source):
-        return older
-    stands = ~np.isnan(older.actual[source]) | np.isnan(new.point[target])
-
-    def carry(mine: Array, theirs: Array) -> Array:
-        cells = stands if mine.ndim > 1 and mine.shape[1] > 1 else stands.any(axis=1)
-        cells = cells.reshape(*cells.shape, *[1] * (mine.ndim - cells.ndim))
-        mine[target] = np.where(cells, theirs[source], mine[target])
-        return mine
-
-    map_arrays(carry, newer, older)
-    return older.take(np.setdiff1d(np.arange(len(old)), source))

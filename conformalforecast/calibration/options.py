@@ -22,10 +22,11 @@ from conformalforecast.core.errors import (
 )
 from conformalforecast.core.saved import Saved
 from conformalforecast.core.scores import AbsoluteResidual, Score, Scorer, SignedResidual, Tails
-from conformalforecast.frames.schema import Inputs, rounded
+from conformalforecast.frames.schema import Inputs, Schema, rounded
 
 MAX_LEVELS = 200
 MAX_EXPIRY = 1_000_000
+_EXPIRY_DATES, _EXPIRY_DAYS = 30, 14
 
 _CHOICES = {
     "pooling": ("auto", "series", "global"),
@@ -54,7 +55,8 @@ class Options(Saved):
         side: `"upper"` or `"lower"` for a one-sided bound.
         cumulative: Step h describes the total over steps 1 to h.
         joint: The level holds for the whole path, not for each step.
-        expiry: Dates after a forecast's last step for which `observe` still takes its actuals.
+        expiry: Dates after a forecast's last step for which `observe` still takes its actuals. By
+            default 30 dates or 14 days, whichever is longer.
 
     Raises:
         InvalidInput: An option is malformed, or contradicts another.
@@ -83,7 +85,7 @@ class Options(Saved):
     side: Literal["both", "upper", "lower"] = "both"
     cumulative: bool = False
     joint: bool = False
-    expiry: int = 30
+    expiry: int | None = None
 
     def __post_init__(self) -> None:
         self._check_types()
@@ -176,7 +178,8 @@ class Options(Saved):
             raise InvalidInput(
                 f"by must name one column; got {self.by!r}. Combine several into one."
             )
-        check_count(self.expiry, "expiry", least=0, most=MAX_EXPIRY)
+        if self.expiry is not None:
+            check_count(self.expiry, "expiry", least=0, most=MAX_EXPIRY)
         if self.bounds is not None:
             self._set("bounds", _read_bounds(self.bounds))
 
@@ -227,6 +230,12 @@ class Options(Saved):
             kind = type(forecaster).__name__
             raise UnsupportedCapability(f"Wrap the {kind} in one of conformalforecast.adapters.")
         forecaster._require(self.REQUIRED_CAPABILITIES, self.quantile_levels)
+
+    def _expiry(self, schema: Schema) -> int:
+        """`expiry`, or its default at the data's frequency."""
+        if self.expiry is not None:
+            return self.expiry
+        return max(_EXPIRY_DATES, math.ceil(schema.dates_in(_EXPIRY_DAYS) or 0))
 
     def _remedy(self, scores: int, series: int, level: float) -> tuple[int, str]:
         """The windows in which so many series give so many scores, and what else a level takes."""

@@ -8,8 +8,12 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
+import numpy as np
+
+from conformalforecast.calibration.batches import Batch
 from conformalforecast.calibration.evidence import Evidence
-from conformalforecast.calibration.ledger import Batch, Ledger
+from conformalforecast.calibration.journal import Checkpoint, Journal
+from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.calibration.options import Options
 from conformalforecast.core.arrays import offsets_of
 from conformalforecast.core.distribution import Issued
@@ -24,7 +28,8 @@ from conformalforecast.frames.time import Grid
 Parts = tuple[Options, Schema, Pooling, Engine, Evidence, Past, Ledger, ErrorPaths | None]
 
 
-def save(path: str | os.PathLike[str], parts: Parts) -> None:
+def save(path: str | os.PathLike[str], parts: Parts, replacing: str | None) -> str:
+    """Returns the edition of the file, as `load` does."""
     from conformalforecast.storage.format import write
 
     method, schema, pooling, engine, evidence, past, ledger, paths = parts
@@ -56,13 +61,13 @@ def save(path: str | os.PathLike[str], parts: Parts) -> None:
         and {"series": paths.series, "origin": paths.origin, "errors": paths.errors},
         "ledger": _ledger_state(ledger),
     }
-    write(to_plain(state), path)
+    return write(to_plain(state), path, replacing)
 
 
-def load(path: str | os.PathLike[str]) -> Parts:
+def load(path: str | os.PathLike[str]) -> tuple[Parts, str]:
     from conformalforecast.storage.format import read, refusing_damage
 
-    plain = read(path)
+    plain, edition = read(path)
     with refusing_damage(path):
         method, saved = from_plain(plain.pop("method")), plain["pooling"]
         pooling = Pooling(
@@ -84,16 +89,18 @@ def load(path: str | os.PathLike[str]) -> Parts:
             counted["rhythm"],
         )
         covariates = {name: _history(history) for name, history in state["covariate_history"]}
-        return (
+        schema = _schema(state, method)
+        parts = (
             method,
-            _schema(state, method),
+            schema,
             pooling,
             state["engine"],
             evidence,
             Past(_history(state["history"]), _history(state["error_history"]), covariates),
-            _ledger(state["ledger"], method),
+            _ledger(state["ledger"], method, schema, state["engine"]),
             paths and ErrorPaths(paths["series"], paths["origin"], paths["errors"]),
         )
+    return parts, edition
 
 
 def _columns_state(schema: Schema) -> State:
@@ -175,16 +182,7 @@ def _history(state: State) -> History:
 
 
 def _ledger_state(ledger: Ledger) -> State:
-    batches = [
-        {
-            "forecasts": batch.issued.forecasts,
-            "bounds": batch.issued.bounds,
-            "notes": batch.issued.notes,
-            "actual": batch.actual,
-            "written": batch.written,
-        }
-        for batch in ledger.batches
-    ]
+    journal = ledger.journal
     return {
         "horizon": ledger.horizon,
         "tally": ledger.tally,
@@ -192,23 +190,47 @@ def _ledger_state(ledger: Ledger) -> State:
         "observed_until": ledger.observed_until,
         "now": ledger.now,
         "expired": ledger.expired,
-        "batches": batches,
+        "batches": [_batch_state(batch) for batch in ledger.batches],
+        "lessons": journal.lessons,
+        "checkpoints": [
+            {"lesson": kept.lesson, "date": kept.date, "engine": kept.state}
+            for kept in journal.checkpoints
+        ],
+        "retired": [_batch_state(batch) for batch in journal.retired],
     }
 
 
-def _ledger(state: State, method: Options) -> Ledger:
-    batches = [
-        Batch(Issued(b["forecasts"], b["bounds"], b["notes"]), b["actual"], b["written"])
-        for b in state["batches"]
-    ]
+def _ledger(state: State, method: Options, schema: Schema, engine: Engine) -> Ledger:
+    def batch(saved: State) -> Batch:
+        lesson = saved["lesson"]
+        if lesson is None and engine.ADAPTS:
+            lesson = np.zeros((len(saved["actual"]), state["tally"].shape[1]), np.int32)
+        issued = Issued(saved["forecasts"], saved["bounds"], saved["notes"])
+        return Batch(issued, saved["actual"], saved["written"], lesson)
+
+    checkpoints = [Checkpoint(c["lesson"], c["date"], c["engine"]) for c in state["checkpoints"]]
     return Ledger(
         scorer=method.scorer,
         horizon=state["horizon"],
-        expiry=method.expiry,
+        expiry=method._expiry(schema),
         tally=state["tally"],
         learned_until=state["learned_until"],
         observed_until=state["observed_until"],
-        batches=batches,
+        batches=[batch(saved) for saved in state["batches"]],
         now=state["now"],
         expired=state["expired"],
+        journal=Journal(
+            state["lessons"], checkpoints, [batch(saved) for saved in state["retired"]]
+        ),
     )
+
+
+def _batch_state(batch: Batch) -> State:
+    return {
+        "forecasts": batch.issued.forecasts,
+        "bounds": batch.issued.bounds,
+        "notes": batch.issued.notes,
+        "actual": batch.actual,
+        "written": batch.written,
+        "lesson": batch.lesson,
+    }

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,7 +16,7 @@ from conformalforecast.core.errors import UnsupportedOperation
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.history import Past
 from conformalforecast.core.pooling import Tier
-from conformalforecast.core.saved import Saved
+from conformalforecast.core.saved import Saved, State
 from conformalforecast.core.scores import Scorer
 
 THRESHOLD = "threshold"
@@ -268,6 +269,8 @@ class Engine(Saved, ABC):
 
     # The rest is how the calibrator drives an engine. The library's own engines refine it.
 
+    _LEARNED: ClassVar[tuple[str, ...]] = ()
+    """The fields that `learn` changes, where that is known. Files hold them under these names."""
     _memory = 0
     """How many past dates of each series `_prepare` reads."""
     _reads_errors = False
@@ -337,8 +340,17 @@ class Engine(Saved, ABC):
         for _, rows in split_by(outcomes.date):
             self.learn(outcomes.take(rows))
 
+    def _checkpoint(self) -> State:
+        """A copy of what `learn` changes, which files can hold."""
+        names = self._LEARNED or [field.name for field in fields(self)][1:] or list(vars(self))
+        return copy.deepcopy({name: getattr(self, name) for name in names if name != "scorer"})
+
+    def _rewind(self, checkpoint: State) -> None:
+        """Go back to a checkpoint. All outcomes since are then learned again, in the same order."""
+        vars(self).update(copy.deepcopy(checkpoint))
+
     def _revise(self, old: Outcomes, new: Outcomes) -> None:
-        """Replace stored scores whose actuals were corrected, without adapting again."""
+        """Replace stored scores whose actuals were corrected too late for any checkpoint."""
 
     def _with_pools_of(self, sample: Any) -> Engine:
         """For one part of a panel: with the pools of this method's engine for a sample of it."""

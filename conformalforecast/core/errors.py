@@ -55,6 +55,22 @@ class UnreadableFile(InvalidInput):
     """
 
 
+class SaveConflict(ConformalForecastError, OSError):
+    """Another writer has saved to the file since this calibrator read it. It is also an `OSError`.
+
+    Examples:
+        >>> import numpy as np
+        >>> from conformalforecast import SplitConformal, load
+        >>> point, truths = np.zeros((1, 9, 1)), np.ones((1, 9, 1))
+        >>> SplitConformal(level=80).fit(point, truths).save("shared.cf")
+        >>> fitted = load("shared.cf")
+        >>> SplitConformal(level=90).fit(point, truths).save("shared.cf")
+        >>> fitted.save("shared.cf")  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        conformalforecast.core.errors.SaveConflict: shared.cf was saved by another writer ...
+    """
+
+
 class UnsupportedCapability(ConformalForecastError, TypeError):
     """The forecaster cannot do what the method needs. It is also a `TypeError`.
 

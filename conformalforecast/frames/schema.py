@@ -97,6 +97,10 @@ class Schema:
         """The usual cycle at the data's frequency, or 1 where there are no dates."""
         return self.grid.season_length() if self.grid else 1
 
+    def dates_in(self, days: float) -> float | None:
+        """How many dates so many days hold, or None where dates are only numbers."""
+        return self.grid.dates_in(days) if self.grid else None
+
     @property
     def band_levels(self) -> tuple[float, ...]:
         return tuple(quantile_columns(self.band, self.model))

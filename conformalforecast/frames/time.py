@@ -206,6 +206,9 @@ class Grid:
         # Hours make a cycle only for data so fine that a day would be unwieldy.
         return fitting[1 if 0 < period < HOUR and DAY // period <= 288 else 0] if fitting else 1
 
+    def dates_in(self, days: float) -> float | None:
+        return days * DAY / self.step if self.unit == "microsecond" else None
+
     def periods(self) -> tuple[float, ...] | None:
         """The lengths in dates of the day, week, month and year, where a date is much shorter."""
         if self.unit == "integer":

@@ -351,7 +351,7 @@ class Method(Options):
         engine = self.fit_engine(job) if sample is None else self._fit_part(job, sample)
         keeps_paths = not from_arrays and engine._kept_backtest is None
         paths = ErrorPaths.of(targets) if keeps_paths else None
-        ledger = Ledger.empty(scorer, backtest.horizon, self.expiry, evidence.last_date)
+        ledger = Ledger.empty(scorer, backtest.horizon, self._expiry(schema), evidence.last_date)
         fitted = Calibrator(self, schema, pooling, engine, evidence, past, ledger, paths)
         fitted._remember(past, evidence.last_date)
         return fitted

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from conformalforecast.core.arrays import Array
-from conformalforecast.core.errors import InvalidInput, UnreadableFile
+from conformalforecast.core.errors import InvalidInput, SaveConflict, UnreadableFile
 from conformalforecast.storage.version_1 import upgrade
 
 FORMAT = "conformalforecast"
@@ -26,8 +27,11 @@ VERSION = 2
 _MANIFEST, _CHECKSUM = "manifest.json", "checksum.txt"
 
 
-def write(state: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    """Write beside the target and rename, so that a crash leaves the old file whole."""
+def write(state: dict[str, Any], path: str | os.PathLike[str], replacing: str | None) -> str:
+    """Write beside the target and rename, so that a crash leaves the old file whole.
+
+    With `replacing`, a file that is there must be of that edition. Returns the new one's edition.
+    """
     arrays: list[Array] = []
     document = {"format": FORMAT, "version": VERSION, "state": _encode(state, arrays)}
     manifest = json.dumps(document).encode()
@@ -45,13 +49,21 @@ def write(state: dict[str, Any], path: str | os.PathLike[str]) -> None:
                 archive.writestr(zipfile.ZipInfo(_CHECKSUM), _checksum(manifest, archive))
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            if replacing is not None and _edition_at(target) not in (replacing, None):
+                raise SaveConflict(
+                    f"{path} was saved by another writer after this calibrator last loaded or saved "
+                    "it, and saving would drop that work. Load it again, repeat your calls on the "
+                    "loaded calibrator, and save that. To drop the other's work, pass overwrite=True."
+                )
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+    return _edition(archive)
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The state in a file of any version, as plain data of the current one."""
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], str]:
+    """The state in a file of any version, as plain data of the current one, and its edition."""
     with open(path, "rb") as file, refusing_damage(path), zipfile.ZipFile(file) as archive:
         _check_sizes(archive, os.fstat(file.fileno()).st_size)
         manifest = archive.read(_MANIFEST)
@@ -68,7 +80,8 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             raise ValueError("its checksum does not match, so it was changed after it was saved")
         count = sum(name.endswith(".npy") for name in archive.namelist())
         arrays = {number: _read_array(archive, f"{number}.npy") for number in range(count)}
-        return (upgrade if is_first_version else _decode)(document["state"], arrays)
+        state = (upgrade if is_first_version else _decode)(document["state"], arrays)
+        return state, _edition(archive)
 
 
 @contextmanager
@@ -83,6 +96,21 @@ def refusing_damage(path: str | os.PathLike[str]) -> Iterator[None]:
             f"{path} is not a whole conformalforecast file. It is truncated, damaged or of "
             f"another kind: {error}"
         ) from error
+
+
+def _edition(archive: zipfile.ZipFile) -> str:
+    """It changes with the content. A file's time and size need not."""
+    members = [(member.filename, member.file_size, member.CRC) for member in archive.infolist()]
+    return hashlib.sha256(repr(members).encode()).hexdigest()
+
+
+def _edition_at(path: Path) -> str | None:
+    """None for a missing or broken file, which holds no one's work."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _edition(archive)
+    except (FileNotFoundError, zipfile.BadZipFile):
+        return None
 
 
 def _checksum(manifest: bytes, archive: zipfile.ZipFile) -> bytes:

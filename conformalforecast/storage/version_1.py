@@ -33,6 +33,7 @@ _TAGS = {
     "Tier": "tier",
 }
 _KIND = "$kind"
+_DEFAULT_EXPIRY = 30
 
 
 def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
@@ -47,7 +48,7 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
     if not is_custom:
         _check_agreement(saved["method"], pipeline)
     return {
-        "method": _converted(saved["method"]),
+        "method": _method(saved["method"]),
         "columns": {
             **_fields(keys["names"]),
             "model": layout["model"],
@@ -85,6 +86,9 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
             "now": ledger["now"],
             "expired": ledger["expired"],
             "batches": [_batch(page, layout["columns"]) for page in ledger["pages"]],
+            "lessons": 0,
+            "checkpoints": [],
+            "retired": [],
         },
     }
 
@@ -148,6 +152,12 @@ def _converted(value: Any) -> Any:
         return fields
     # Of a user's class, version 1 recorded nothing but the name.
     return ({"$tag": _TAGS[kind]} if kind in _TAGS else {"$tag": kind, "$code": None}) | fields
+
+
+def _method(saved: Plain) -> Plain:
+    method = _converted(saved)
+    # The default was a number then, so it cannot be told from a choice.
+    return method | {"expiry": None} if method["expiry"] == _DEFAULT_EXPIRY else method
 
 
 def _pooling(method: Plain, layout: Plain, pipeline: Plain) -> Plain:
@@ -218,6 +228,7 @@ def _batch(page: Plain, columns: tuple[str, ...]) -> Plain:
         "notes": issued["notes"],
         "actual": page["actual"],
         "written": page["written"],
+        "lesson": None,
     }
 
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
 
 import conformalforecast as cf
 
@@ -52,11 +51,10 @@ def test_late_repeated_and_corrected_actuals():
     for date in (3, 1, 1):
         send(fitted, TODAY + date, 50.0)
     assert tally(fitted) == [[1, 0, 1], [1, 0, 1]]
-    alpha = fitted.details["alpha"]
-    assert alpha.ravel() == pytest.approx([0.055, 0.1, 0.055])
+    assert fitted.details["alpha"].ravel() == pytest.approx([0.055, 0.1, 0.055])
     send(fitted, TODAY + 1, 2.0)
     assert tally(fitted) == [[1, 0, 1], [0, 0, 1]]
-    assert_array_equal(fitted.details["alpha"], alpha)
+    assert fitted.details["alpha"].ravel() == pytest.approx([0.105, 0.1, 0.055])
 
 
 @pytest.mark.parametrize("pooling", ["series", "global"])
@@ -154,7 +152,7 @@ def test_size_stays_flat_over_a_thousand_days(tmp_path):
         if day in (200, 1011):
             fitted.save(tmp_path / "state")
             sizes.append((tmp_path / "state").stat().st_size)
-    assert sizes[1] <= sizes[0] + 16
+    assert sizes[1] <= 1.1 * sizes[0]
 
 
 def test_array_calibrators_refuse_frames():

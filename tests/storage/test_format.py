@@ -4,6 +4,7 @@ import subprocess
 import sys
 import uuid
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -197,3 +198,45 @@ def test_compressed_members_are_refused(path):
     rewrite(path, "0.npy", lambda _: bytes(10**7), zipfile.ZIP_DEFLATED)
     with pytest.raises(cf.UnreadableFile, match="compressed"):
         cf.load(path)
+
+
+def issue_from(fitted, length):
+    return fitted.conformalize(last_window(naive_backtest(two_ramps(length), bands=False)))
+
+
+def test_a_save_that_would_drop_another_writers_work_is_refused(path):
+    first, second = cf.load(path), cf.load(path)
+    issue_from(first, 43)
+    issue_from(second, 44)
+    first.save(path)
+    with pytest.raises(cf.SaveConflict, match="Load it again"):
+        second.save(path)
+    assert not list(path.parent.glob("*.tmp"))
+
+    again = cf.load(path)
+    issue_from(again, 44)
+    again.save(path)
+    assert cf.load(path).pending == 12
+    with pytest.raises(cf.SaveConflict):
+        first.save(path)
+    first.save(path, overwrite=True)
+    assert cf.load(path).pending == 6
+
+
+def test_one_writer_saves_as_often_as_it_likes(path):
+    fitted = cf.load(path)
+    for length in (43, 44):
+        issue_from(fitted, length)
+        fitted.save(path)
+    path.write_bytes(b"broken")
+    fitted.save(path)
+    assert cf.load(path).pending == 12
+
+
+def test_of_writers_that_race_exactly_one_wins(path):
+    writers = [cf.load(path) for _ in range(8)]
+    for number, fitted in enumerate(writers):
+        issue_from(fitted, 43 + number)
+    with ThreadPoolExecutor(len(writers)) as pool:
+        saves = [pool.submit(fitted.save, path) for fitted in writers]
+    assert sum(isinstance(save.exception(), cf.SaveConflict) for save in saves) == 7

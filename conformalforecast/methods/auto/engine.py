@@ -41,6 +41,7 @@ class BlendEngine(Engine):
 
     TAG = "blend"
     ADAPTS: ClassVar[bool] = True
+    _LEARNED = "errors", "weights", "tracker"
 
     sources: Sources
     rhythm: Rhythm

@@ -133,14 +133,16 @@ class Buffer(ABC):
     def _ages(self, cells: Array) -> Array:
         """(cell, slot) ages of the stored scores, from 1."""
 
+    def checkpoint(self) -> State:
+        """It needs no scores: when the same outcomes come again, they overwrite the same slots."""
+        return {"keys": self.index.keys, "arrivals": self.index.by_key(self.counts).copy()}
+
+    def rewind(self, state: State) -> None:
+        self.counts = self.index.by_cell(state["keys"], state["arrivals"], 0, len(self.ring))
+
     def saved_state(self) -> State:
-        filled = self.counts.max(initial=0)
-        return {
-            "keys": self.index.keys,
-            "capacity": self.capacity,
-            "scores": self.index.by_key(self.ring[..., :filled]),
-            "arrivals": self.index.by_key(self.counts),
-        }
+        scores = self.index.by_key(self.ring[..., : self.counts.max(initial=0)])
+        return self.checkpoint() | {"capacity": self.capacity, "scores": scores}
 
     def restore(self, state: State) -> None:
         """Fill an empty buffer from its `saved_state`."""
@@ -148,7 +150,7 @@ class Buffer(ABC):
         self._make_room()
         cells, filled = state["arrivals"].size, state["scores"].shape[3]
         self.ring[:cells, :, :filled] = state["scores"].reshape(cells, self.channels, filled)
-        self.counts[:cells] = state["arrivals"].ravel()
+        self.rewind(state)
 
 
 @dataclass
@@ -187,8 +189,8 @@ class SeriesBuffer(Buffer):
         _kernels().write(_rows(self.ring), self.counts, cells, scores)
         self._sort_all()
 
-    def restore(self, state: State) -> None:
-        super().restore(state)
+    def rewind(self, state: State) -> None:
+        super().rewind(state)
         self._sort_all()
 
     def pick(self, cells: Array, alphas: Array, channel_of: Array, rho: float) -> Array:
@@ -252,15 +254,21 @@ class PoolBuffer(Buffer):
         state = _rows(self.ring), self.stamps, self.clocks, self.counts
         _kernels().sample(*state, cells, scores, self.quota)
 
+    def checkpoint(self) -> State:
+        return super().checkpoint() | {"clocks": self.index.by_key(self.clocks).copy()}
+
+    def rewind(self, state: State) -> None:
+        super().rewind(state)
+        self.clocks = self.index.by_cell(state["keys"], state["clocks"], 0, len(self.ring))
+
     def saved_state(self) -> State:
         stamps = self.index.by_key(self.stamps[:, : self.counts.max(initial=0)])
-        return super().saved_state() | {"stamps": stamps, "clocks": self.index.by_key(self.clocks)}
+        return super().saved_state() | {"stamps": stamps}
 
     def restore(self, state: State) -> None:
         super().restore(state)
         cells, filled = state["clocks"].size, state["stamps"].shape[2]
         self.stamps[:cells, :filled] = state["stamps"].reshape(cells, filled)
-        self.clocks[:cells] = state["clocks"].ravel()
 
     def _ages(self, cells: Array) -> Array:
         return self.clocks[cells, None] - self.stamps[cells]

@@ -241,6 +241,20 @@ class OnlineEngine(Engine):
         for one_date in by_date:
             self._store(one_date)
 
+    def _checkpoint(self) -> State:
+        state = {name: self.index.by_key(values).copy() for name, values in self.state.items()}
+        tiers = [buffer.checkpoint() for buffer in self.buffers]
+        return {"tiers": tiers, "keys": self.index.keys, "state": state}
+
+    def _rewind(self, checkpoint: State) -> None:
+        for buffer, earlier in zip(self.buffers, checkpoint["tiers"], strict=True):
+            buffer.rewind(earlier)
+        self._restore_state(checkpoint)
+
+    def _restore_state(self, saved: State) -> None:
+        for name, start in self.rule.initial_state().items():
+            self.state[name] = self.index.by_cell(saved["keys"], saved["state"][name], start)
+
     def _revise(self, old: Outcomes, new: Outcomes) -> None:
         for buffer in self.buffers if len(old.date) else ():
             buffer.replace(*buffer.read(old), buffer.read(new)[1])
@@ -316,9 +330,7 @@ class OnlineEngine(Engine):
         for buffer, saved in zip(engine.buffers, state["tiers"], strict=True):
             buffer.restore(saved)
         engine.index.add(state["keys"])
-        for name, start in engine.rule.initial_state().items():
-            cells = state["state"][name].reshape(-1, *start.shape)
-            engine.state[name] = grown(cells, engine.index.room(0), start)
+        engine._restore_state(state)
         return engine
 
 

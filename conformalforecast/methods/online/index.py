@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from conformalforecast.core.arrays import Array, find
 from conformalforecast.core.pooling import Tier
@@ -59,6 +60,12 @@ class CellIndex:
         by_run = cells.reshape(len(cells) // self.steps, self.steps, *cells.shape[1:])
         in_order = (np.diff(self.runs[:-1]) > 0).all()
         return by_run[: len(self.keys)] if in_order else by_run[self.runs[:-1]]
+
+    def by_cell(self, keys: Array, by_key: Array, fill: ArrayLike, held: int = 0) -> Array:
+        """The reverse of `by_key`, from when there were these keys. It has at least `held` cells."""
+        by_run = np.full((self.room(held) // self.steps, *by_key.shape[1:]), fill, by_key.dtype)
+        by_run[self._runs_of(keys)] = by_key
+        return by_run.reshape(-1, *by_key.shape[2:])
 
     def _runs_of(self, keys: Array) -> Array:
         # Where the keys are just 0, 1, 2, ..., each is its own position.

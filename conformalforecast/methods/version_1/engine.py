@@ -36,6 +36,7 @@ class LearnedEngine(Engine):
 
     TAG = "learned bands"
     ADAPTS: ClassVar[bool] = True
+    _LEARNED = "own", "shared"
 
     strategies: list[Strategy]
     """A forecast gets the first that can serve it."""
