@@ -23,7 +23,7 @@ import pandas as pd
 from benchmarks.tools import print_table
 from conformalforecast import AutoConformal
 from conformalforecast.diagnostics import evaluate_frame, replay
-from conformalforecast.frames.schema import model_quantile_column
+from conformalforecast.frames.naming import model_quantile_column
 
 LEVELS = [80, 90]
 PROBABILITIES = [0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95]

@@ -89,7 +89,11 @@ def promotion_rows():
     )
     frame = moving_average(values, np.arange(120, 193), 7, 28)
     frame["promo"] = promo[frame["unique_id"], frame["ds"]]
-    for method in (cf.AutoConformal(), cf.SplitConformal(by="promo"), cf.SplitConformal()):
+    for method in (
+        cf.AutoConformal(covariates=["promo"]),
+        cf.SplitConformal(by="promo"),
+        cf.SplitConformal(),
+    ):
         table = holdout_report(method, frame, values, 160).to_frame("promo")
         yield f"`{method!r}`", *(f"{share:.1%}" for share in table["coverage"])
 

@@ -15,9 +15,11 @@ import pandas as pd
 import pyarrow as pa
 from fugue import ArrowDataFrame, PartitionSpec, Schema
 
+from conformalforecast import cluster_frames
 from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.core.arrays import Array, split_by
 from conformalforecast.core.errors import InvalidInput
+from conformalforecast.frames.naming import Names, has_raw_columns, raw_names
 from conformalforecast.methods.base import Method
 
 SAMPLE_ROWS = 1_000_000
@@ -75,18 +77,22 @@ def conformalize(
         0          0  10  5.0      4.0      6.0
     """
     given = {"cv_df": cv_df, "forecast_df": forecast_df, "history": history}
-    frames = {
-        role: _without_categories(frame) for role, frame in given.items() if frame is not None
-    }
-    id_col = options.get("id_col", "unique_id")
-    for role, frame in frames.items():
-        if type(given[role]) is not type(cv_df) or not hasattr(frame, "repartition"):
+    names = Names.from_keywords({key: value for key, value in options.items() if key != "freq"})
+    frames, id_col = {}, names.id
+    for role, frame in given.items():
+        if frame is None:
+            continue
+        if type(frame) is not type(cv_df) or not hasattr(frame, "repartition"):
             raise InvalidInput(
                 f"All frames must be Dask frames, or all Spark frames; {role} is a "
-                f"{type(given[role]).__name__}. For local frames use `calibrate_frame`."
+                f"{type(frame).__name__}. For local frames use `calibrate_frame`."
             )
-        if id_col not in frame.columns:
-            raise InvalidInput(f"{role} has no column {id_col!r}.")
+        unread = [] if role == "forecast_df" else _unread(frame, method, model, names)
+        frames[role] = cluster_frames.plain(frame, names, unread)
+        if id_col not in frames[role].columns:
+            raise InvalidInput(
+                f"{role} has no column {id_col!r}. For one series use `calibrate_frame`."
+            )
 
     with fa.engine_context(infer_by=[cv_df]):
         frames = {role: fa.as_fugue_df(frame) for role, frame in frames.items()}
@@ -101,8 +107,14 @@ def conformalize(
         forecast_schema = frames["forecast_df"].schema
         request = {"level": level, "quantiles": quantiles}
         added = fitted.added_columns(quantiles, level=level)
+        own = raw_names(forecast_schema.names, fitted._schema.model)
+        is_result = has_raw_columns(forecast_schema.names, fitted._schema.model)
+        renamed, dropped = ({}, [*own, *added]) if is_result else (own, added)
+        fields = [
+            field.with_name(renamed.get(field.name, field.name)) for field in forecast_schema.fields
+        ]
         schema = Schema(
-            *(field for field in forecast_schema.fields if field.name not in added),
+            *(field for field in fields if field.name not in dropped),
             *(pa.field(name, pa.float64()) for name in added),
         )
         buckets = 1 + sum(counts.values()) // BUCKET_ROWS
@@ -110,9 +122,11 @@ def conformalize(
             _map(frame, partial(_pack, role=role, id_col=id_col, buckets=buckets), _PARCEL)
             for role, frame in frames.items()
         ]
-        work = partial(_calibrate_bucket, task=_Task(method, fitted, request, schema.pa_schema))
+        work = partial(
+            _calibrate_bucket, task=_Task(method, fitted, request, renamed, schema.pa_schema)
+        )
         result = _map(fa.union(*parcels, distinct=False), work, schema, by=["bucket"])
-    return _with_types_of(forecast_df, result.native, added)
+    return cluster_frames.like(forecast_df, result.native, names, renamed, added)
 
 
 @dataclass(frozen=True)
@@ -123,6 +137,8 @@ class _Task:
     sample: Calibrator
     request: dict[str, Any]
     """The levels and quantiles, as keywords."""
+    renamed: dict[str, str]
+    """The raw names of the model's own interval columns."""
     schema: Any
 
 
@@ -212,6 +228,7 @@ def _calibrate_bucket(parcels: Any, task: _Task) -> Any:
     )
     # The user's own columns come from Arrow, so their types never pass through pandas.
     kept = joined["forecast_df"].take(result.index.to_numpy())
+    kept = kept.rename_columns([task.renamed.get(name, name) for name in kept.column_names])
     added = fitted.added_columns(**task.request)
     columns = [
         result[name].to_numpy() if name in added else kept[name] for name in task.schema.names
@@ -223,15 +240,11 @@ def _as_pandas(table: Any) -> Any:
     return table.to_pandas(ignore_metadata=True, date_as_object=False)
 
 
-def _without_categories(frame: Any) -> Any:
-    """Fugue's schemas have no categorical type."""
-    dtypes = dict(frame.dtypes) if hasattr(frame, "npartitions") else {}
-    plain = {n: d.categories.dtype for n, d in dtypes.items() if isinstance(d, pd.CategoricalDtype)}
-    return frame.astype(plain) if plain else frame
-
-
-def _with_types_of(original: Any, result: Any, added: list[str]) -> Any:
-    """Fugue returns Dask columns with nullable types, whatever they were."""
-    if not hasattr(original, "npartitions"):
-        return result
-    return result.astype({**original.dtypes, **dict.fromkeys(added, float)})
+def _unread(frame: Any, method: Method, model: str | None, names: Names) -> list[str]:
+    """Columns that need not travel, and may have types that cannot. Any may be an unnamed model."""
+    read = (*names.keys, *method.inputs._columns_read)
+    return [
+        name
+        for name in frame.columns
+        if model and name not in read and not str(name).startswith(model)
+    ]

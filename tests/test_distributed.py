@@ -134,6 +134,38 @@ def test_dask_keeps_id_and_time_types(dask, ids):
     assert (result.columns[-1], result.dtypes.iloc[-1]) == ("m-q-50", float)
 
 
+@pytest.mark.parametrize("source", ["parquet", "numbers", "index", "dates"])
+def test_dask_returns_unread_categories_and_indexes_as_they_came(dask, source, tmp_path):
+    def sent(frame, name):
+        if source == "numbers":
+            numbered = frame.assign(unique_id=frame["unique_id"].str[1:].astype(int))
+            return dask.send(numbered).astype({"unique_id": "category"})
+        if source == "parquet":
+            frame.astype({"unique_id": "category"}).to_parquet(tmp_path / name)
+            return dd.read_parquet(tmp_path / name)
+        return dask.send(frame).set_index("unique_id" if source == "index" else "ds")
+
+    def local(frame):
+        frame = frame.compute().reset_index(drop=source in ("parquet", "numbers"))
+        return frame.astype({"unique_id": object}).sort_values(
+            ["unique_id", "ds"], ignore_index=True
+        )
+
+    future = sent(FUTURE[["unique_id", "ds", "m"]], "future")
+    result = distributed.conformalize(cf.SplitConformal(), sent(CV, "cv"), future, "m")
+    assert str(result.dtypes.iloc[0]) == str(future.dtypes.iloc[0])
+    pd.testing.assert_frame_equal(local(result).iloc[:, :3], local(future))
+    expected = cf.SplitConformal().calibrate_frame(CV, "m").conformalize(FUTURE)
+    assert_array_equal(bounds_of(local(result)), bounds_of(expected))
+
+
+def test_a_result_keeps_its_raw_columns_and_its_bounds(engine):
+    method, cv = cf.ConformalizedQuantileRegression(), engine.send(CV)
+    result = distributed.conformalize(method, cv, engine.send(FUTURE), "m")
+    again = distributed.conformalize(method, cv, result, "m")
+    pd.testing.assert_frame_equal(engine.fetch(again), engine.fetch(result))
+
+
 def test_spark_keeps_id_and_time_types(spark):
     cv, future = (
         spark.send(frame).selectExpr(

@@ -28,8 +28,9 @@ from conformalforecast.core.errors import (
 from conformalforecast.core.forecasts import SPREAD
 from conformalforecast.core.history import History
 from conformalforecast.frames.columns import Frame, require_columns, with_arrays
+from conformalforecast.frames.naming import Names, model_quantile_column, rounded
 from conformalforecast.frames.panel import Panel, take_rows
-from conformalforecast.frames.schema import Names, model_quantile_column, rounded
+from conformalforecast.frames.time import time_text
 
 
 @dataclass
@@ -67,8 +68,8 @@ class ForecasterAdapter(ABC):
         model_name: The name of the forecast column.
 
     Raises:
-        InvalidInput: `horizon` is not a whole number from 1 to 100,000, or `train_df` is malformed,
-            has a gap or does not fit `freq`.
+        InvalidInput: `horizon` is not a whole number from 1 to 100,000, or `train_df` is malformed
+            or does not fit `freq`.
 
     Examples:
         >>> import pandas as pd
@@ -106,8 +107,8 @@ class ForecasterAdapter(ABC):
         """Forecast from an array of histories. Every subclass writes it.
 
         Args:
-            history: (series, time), oldest first. For the adapters of libraries, rows follow `ids`,
-                and NaN pads a short series on the left.
+            history: (series, time), oldest first, with NaN for a missing value. For the adapters of
+                libraries, rows follow `ids`, and NaN only pads a short series on the left.
 
         Returns:
             (series, step) forecasts.
@@ -179,8 +180,11 @@ class ForecasterAdapter(ABC):
 
     @property
     def covariates(self) -> list[str]:
-        """The columns of `train_df` whose future values the user is taken to know."""
-        return self._carried_columns()
+        """The columns of `train_df` that the model reads in advance. `AutoConformal` learns from them."""
+        static = self._panel.static_among(self._past_inputs()) if self._panel else []
+        return [
+            name for name in self._carried_columns() if name in (*self._future_inputs(), *static)
+        ]
 
     def _available_columns(self) -> list[str]:
         """What a backtest offers to `by` and to a score's `scale`."""
@@ -265,6 +269,19 @@ class ForecasterAdapter(ABC):
             0         a   3       2  4.0    2.0
             1         a   4       3  8.0    4.0
         """
+        frame = self._backtest_frame(n_windows, step_size, refit, quantiles, partial, None)
+        return self._training_panel().shape.of_new_rows(frame)
+
+    def _backtest_frame(
+        self,
+        n_windows: int,
+        step_size: int,
+        refit: bool | int,
+        quantiles: Sequence[float],
+        partial: bool,
+        columns: Sequence[str] | None,
+    ) -> Frame:
+        """Like `backtest`, with all keys as columns, and these covariates or else all."""
         panel, wanted = self._training_panel(), self._read_quantiles(quantiles)
         every = int(refit) if isinstance(refit, bool) else check_count(refit, "refit", least=0)
         key = check_count(n_windows, "n_windows"), check_count(step_size, "step_size"), every
@@ -292,13 +309,14 @@ class ForecasterAdapter(ABC):
         if not len(kept):
             raise InsufficientCalibrationSamples(
                 f"{self.model_name} gave no forecast for any window. The series may be too short "
-                f"for it: the longest has {panel.history.lengths.max()} rows."
+                f"for it: the longest has {panel.by_row.lengths.max()} rows.{self._hint_at_nan()}"
             )
         origins, prediction = origins.take(kept), shared.prediction.take(kept)
         actual = {self._names.target: self._actuals(origins).ravel()}
-        frame = with_arrays(origins.future(self._carried_columns()), actual)
-        columns = {q: shared.quantiles.index(q) for q in wanted}
-        return self._as_frame(frame, origins, prediction, columns).to_native()
+        carried = [name for name in self._carried_columns() if columns is None or name in columns]
+        frame = with_arrays(origins.future(carried), actual)
+        positions = {q: shared.quantiles.index(q) for q in wanted}
+        return self._as_frame(frame, origins, prediction, positions)
 
     def forecast(self, df: Any = None, X_df: Any = None, *, quantiles: Sequence[float] = ()) -> Any:
         """The model's own forecast, with no calibration.
@@ -325,22 +343,28 @@ class ForecasterAdapter(ABC):
               unique_id  ds  cutoff  model
             0         a   4       3    4.0
         """
-        return self._forecast_panel(df, X_df, quantiles)[1]
+        panel, frame = self._forecast_panel(df, X_df, quantiles, None)
+        return panel.shape.of_new_rows(frame)
 
-    def _forecast_panel(self, df: Any, X_df: Any, quantiles: Sequence[float]) -> tuple[Panel, Any]:
-        """Like `forecast`, with the checked history that it started from."""
+    def _forecast_panel(
+        self, df: Any, X_df: Any, quantiles: Sequence[float], columns: Sequence[str] | None
+    ) -> tuple[Panel, Frame]:
+        """Like `forecast`, with the checked history that it started from, and these covariates or all."""
         wanted, training = self._read_quantiles(quantiles), self._panel
         if df is None:
             panel = self._training_panel()
         else:
             panel = self._read_panel(df, "df", training)
             require_columns(panel.frame, "df", self._past_inputs())
-        static = training.static_covariates if training else []
-        future = panel.future(self.horizon, X_df, self._future_inputs(), static)
-        origins = Origins.of_all(panel, self.horizon, panel.history.lengths, future)
+        read = None if columns is None else [*columns, *self._past_inputs(), *self._future_inputs()]
+        static = (
+            training.static_among(panel.covariates if read is None else read) if training else []
+        )
+        future = panel.future(self.horizon, X_df, self._future_inputs(), static, read)
+        origins = Origins.of_all(panel, self.horizon, future=future)
         prediction = self._forecast(origins, wanted)
-        columns = {q: position for position, q in enumerate(wanted)}
-        return panel, self._as_frame(future, origins, prediction, columns).to_native()
+        positions = {q: position for position, q in enumerate(wanted)}
+        return panel, self._as_frame(future, origins, prediction, positions)
 
     def _forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
         """The checked output of `predict` and `predict_quantiles`."""
@@ -365,7 +389,7 @@ class ForecasterAdapter(ABC):
         return wanted
 
     def _read_panel(self, native: Any, name: str, like: Panel | None) -> Panel:
-        return Panel.read(native, name, self._names, self.freq, like.grid if like else None)
+        return Panel.read(native, name, self._names, self.freq, like)
 
     def _carried_columns(self) -> list[str]:
         """The columns of `train_df` that a backtest repeats beside its forecasts."""
@@ -373,6 +397,19 @@ class ForecasterAdapter(ABC):
 
     def _actuals(self, origins: Origins) -> Array:
         return origins.panel.history.window(origins.series, origins.dates + 1, self.horizon)
+
+    def _hint_at_nan(self) -> str:
+        """For errors that a missing value may have caused."""
+        panel = self._training_panel()
+        if not np.isnan(panel.history.values).any():
+            return ""
+        series, dates = (
+            each[np.isnan(panel.history.values)][:1] for each in panel.history.coordinates()
+        )
+        return (
+            f" train_df has missing values, first for series {panel.schema.name_of(series[0])} at "
+            f"{time_text(panel.times(series, dates)[0])}. Fill them in if the model cannot take them."
+        )
 
     def _has_quantiles(self) -> bool:
         return type(self).predict_quantiles is not ForecasterAdapter.predict_quantiles
@@ -408,11 +445,13 @@ class ForecasterAdapter(ABC):
     ) -> Prediction:
         # A call holds one window's series of equal length, so the model never sees padding.
         result = Prediction.blank(len(origins), self.horizon, 1, len(quantiles))
-        calls = list(split_by(origins.window * (origins.length.max() + 1) + origins.length))
+        panel = origins.panel.with_missing_values()
+        lengths = panel.rows_until(origins.series, origins.dates)
+        calls = list(split_by(origins.window * (lengths.max() + 1) + lengths))
         for _, rows in progress(calls, len(calls)):
-            batch = origins.take(rows)
-            history = origins.panel.history
-            matrix = history.window(batch.series, history.first[batch.series], batch.length[0])
+            matrix = panel.by_row.window(
+                origins.series[rows], np.zeros_like(rows), lengths[rows[0]]
+            )
             points = earlier.points[rows] if earlier else None
             result.put(rows, self._call(matrix, quantiles, points))
         return result
@@ -436,9 +475,8 @@ class ForecasterAdapter(ABC):
         self, frame: Frame, origins: Origins, prediction: Prediction, quantiles: dict[float, int]
     ) -> Frame:
         names, model = self._names, self.model_name
-        last_seen = origins.panel.history.offsets[origins.series] + origins.length - 1
         cutoffs = take_rows(
-            origins.panel.frame.select(names.time), np.repeat(last_seen, self.horizon)
+            origins.panel.frame.select(names.time), np.repeat(origins.last_rows, self.horizon)
         )
         outputs = {model: prediction.point}
         for probability, position in quantiles.items():

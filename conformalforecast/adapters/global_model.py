@@ -70,12 +70,6 @@ class GlobalAdapter(LibraryAdapter):
     def _isolated(self, *, quiet: bool) -> AbstractContextManager[None]:
         return isolated(quiet=quiet)
 
-    @property
-    def covariates(self) -> list[str]:
-        # A column that varies and that the model does not ask for may not be known in advance.
-        known = {*self._future_inputs(), *self._training_panel().static_covariates}
-        return [name for name in self._carried_columns() if name in known]
-
     def _adopt(self, fitted: Any, last_times: Any) -> None:
         """Take the user's model, or None if it is unfitted, and the ends of its training data."""
         import pandas as pd
@@ -90,8 +84,7 @@ class GlobalAdapter(LibraryAdapter):
 
     @cached_property
     def _whole(self) -> Origins:
-        panel = self._training_panel()
-        return Origins.of_all(panel, self.horizon, panel.history.lengths)
+        return Origins.of_all(self._training_panel(), self.horizon)
 
     def _final_model(self) -> Any:
         if self._fitted is None:
@@ -187,7 +180,7 @@ class GlobalAdapter(LibraryAdapter):
         if date in fits:
             return fits[date]
         panel = self._training_panel()
-        seen = Origins.of_all(panel, self.horizon, panel.lengths_at(date))
+        seen = Origins.of_all(panel, self.horizon, panel.dates_at(date))
         fitted = self._checked_fit(seen)
         if len(fits) < _MAX_KEPT_FITS:
             fits[date] = fitted
@@ -222,10 +215,10 @@ class GlobalAdapter(LibraryAdapter):
 
     def _in_company(self, own: Origins) -> Origins:
         """Origins of one time, joined by the other series as they stood at that time."""
-        lengths = own.panel.lengths_at(own.dates[0], own.series[0])
-        everyone = Origins.of_all(own.panel, self.horizon, lengths)
+        until = own.panel.dates_at(own.dates[0], own.series[0])
+        everyone = Origins.of_all(own.panel, self.horizon, until)
         if not self._needs_every_series:
-            everyone = everyone.take(np.flatnonzero(lengths >= self._rows_to_forecast()))
+            everyone = everyone.take(np.flatnonzero(everyone.length >= self._rows_to_forecast()))
         return everyone if own.given_future is None else self._with_training_future(everyone)
 
     def _checked_fit(self, seen: Origins) -> Any:
@@ -234,7 +227,7 @@ class GlobalAdapter(LibraryAdapter):
         except Exception as error:
             raise InvalidInput(
                 f"Training a copy of {self.model_name} on series of up to {seen.length.max()} rows "
-                f"failed: {error!r}."
+                f"failed: {error!r}.{self._hint_at_nan()}"
             ) from error
 
     def _checked_predict(

@@ -17,8 +17,8 @@ from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import SPREAD
 from conformalforecast.core.history import History
-from conformalforecast.frames.frequency import pandas_offset
-from conformalforecast.frames.schema import choose_model
+from conformalforecast.frames.naming import choose_model
+from conformalforecast.frames.offsets import pandas_offset
 
 _ENSEMBLE = "ensemble"
 
@@ -73,21 +73,19 @@ class LibraryAdapter(ForecasterAdapter):
         known, last = training.history, locate(training.history, matrix)
         given = History.from_matrix(matrix, last)
         ahead = self._future_inputs()
-        varying = set(self._past_inputs()) - set(training.static_covariates)
+        varying = set(self._past_inputs()) - set(training.static_among(self._past_inputs()))
         reach = last + (self.horizon if ahead else 0)
         if (varying or ahead) and ((reach > known.last) | (given.first < known.first)).any():
             raise InvalidInput(
                 f"The model needs {sorted({*varying, *ahead})} on dates that train_df does not "
                 "hold. Use forecast(df=..., X_df=...), which takes covariates."
             )
-        origins = Origins.of_all(training.with_values(given), self.horizon, given.lengths)
+        origins = Origins.of_all(training.with_values(given), self.horizon)
         return self._with_training_future(origins)
 
     def _with_training_future(self, origins: Origins) -> Origins:
         """Origins in a copy of the training series, with the covariates that `train_df` has next."""
-        training = self._training_panel()
-        length = origins.dates - training.history.first[origins.series] + 1
-        same_dates = replace(origins, panel=training, length=length)
+        same_dates = replace(origins, panel=self._training_panel())
         return replace(origins, given_future=same_dates.future(self._future_inputs()))
 
     def _check_anchor(self) -> None:
@@ -96,9 +94,10 @@ class LibraryAdapter(ForecasterAdapter):
         if panel.grid.unit == "integer" or not panel.frame.implementation.is_pandas():
             return
         offset = pandas_offset(self.freq)
-        for start in panel.starts.unique():
+        starts = panel.times(np.arange(len(panel)), panel.history.first)
+        for start in starts.unique():
             if not offset.is_on_offset(start):
-                series = panel.schema.name_of(int((panel.starts == start).argmax()))
+                series = panel.schema.name_of(int((starts == start).argmax()))
                 raise InvalidInput(
                     f"freq={self.freq!r} does not fit series {series}, which has a row at {start}."
                 )

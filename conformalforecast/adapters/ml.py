@@ -18,7 +18,7 @@ from conformalforecast.adapters.origins import Origins, Prediction, central_quan
 from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.columns import require_columns
-from conformalforecast.frames.schema import choose_model, rounded
+from conformalforecast.frames.naming import choose_model, rounded
 
 # The forecast column where the point is the middle of the quantile models' band.
 _UNNAMED = "model"
@@ -130,7 +130,7 @@ class MLForecastAdapter(GlobalAdapter):
             self._ahead = [*ts._get_dynamic_exog_cols(inputs), *partitions]
             inputs += [*static, *partitions]
         else:
-            inputs, declared = panel.covariates, panel.static_covariates
+            inputs, declared = panel.covariates, panel.static_among(panel.covariates)
             self._ahead = [name for name in inputs if name not in declared]
         self._ahead = list(dict.fromkeys(self._ahead))
         self._columns = list(dict.fromkeys([*inputs, *keys]))
@@ -249,7 +249,8 @@ class MLForecastAdapter(GlobalAdapter):
             with self._isolated(quiet=True):
                 samples = self._unfitted().preprocess(self._training_frame(tried), **self._settings)
         except Exception as error:
-            raise InvalidInput(f"mlforecast cannot prepare train_df: {error!r}.") from error
+            problem = f"mlforecast cannot prepare train_df: {error!r}.{self._hint_at_nan()}"
+            raise InvalidInput(problem) from error
         kept = nw.from_native(samples).filter(
             nw.col(id_col) == longest.past([id_col], 1)[id_col][0]
         )

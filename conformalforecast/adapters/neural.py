@@ -161,8 +161,8 @@ class NeuralForecastAdapter(GlobalAdapter):
 
     def _can_score(self, origins: Origins) -> Array:
         # Every step reads the covariates of the whole horizon, and past the data they are made up.
-        inside = origins.length + self.horizon <= origins.panel.history.lengths[origins.series]
-        varying = set(self._futr) - set(self._training_panel().static_covariates)
+        inside = origins.dates + self.horizon <= origins.panel.history.last[origins.series]
+        varying = set(self._futr) - set(self._training_panel().static_among(self._futr))
         return inside | (not varying or origins.given_future is not None)
 
     def _isolated(self, *, quiet: bool) -> AbstractContextManager[None]:
@@ -238,16 +238,17 @@ class NeuralForecastAdapter(GlobalAdapter):
         self, fitted: Any, origins: Origins, quantiles: Sequence[float]
     ) -> Prediction:
         # A local scaler would see the whole of each series that the window slides along.
-        if self._couples_series or fitted.local_scaler_type or origins.given_future is not None:
+        can_slide = origins.given_future is None and origins.panel.has_row.all()
+        if self._couples_series or fitted.local_scaler_type or not can_slide:
             return super()._predict_windows(fitted, origins, quantiles)
         stops = np.append(run_starts(origins.series)[1:], len(origins))
         newest = origins.take(stops - 1)
         owner = np.searchsorted(newest.series, origins.series)
         back = newest.length[owner] - origins.length
         step, spans = int(np.gcd.reduce(back)) or 1, newest.length + self.horizon
-        frame = origins.panel.rows_at(
+        frame = origins.panel.rows_on(
             np.repeat(newest.series, spans),
-            ranges(np.zeros_like(spans), spans),
+            ranges(origins.panel.history.first[newest.series], spans),
             self._temporal_columns(origins.panel),
         )
         # Numbers in place of ids keep the series in our order.
@@ -289,7 +290,9 @@ class NeuralForecastAdapter(GlobalAdapter):
 
 
 def _begun(origins: Origins) -> Origins:
-    return replace(origins, length=origins.length.clip(min=1))
+    return replace(
+        origins, dates=origins.dates + (origins.length == 0), length=origins.length.clip(min=1)
+    )
 
 
 def _to_sample(model: Any, quantiles: Sequence[float]) -> list[float] | None:

@@ -24,6 +24,8 @@ class Origins:
     panel: Panel
     horizon: int
     series: Array
+    dates: Array
+    """The date of the last row that each origin sees."""
     length: Array
     window: Array
     """The backtest window of each origin, from 0 for the oldest."""
@@ -31,43 +33,48 @@ class Origins:
 
     @classmethod
     def of_all(
-        cls, panel: Panel, horizon: int, lengths: Array, future: Frame | None = None
+        cls, panel: Panel, horizon: int, until: Array | None = None, future: Frame | None = None
     ) -> Origins:
-        """One origin for each series."""
-        series = np.arange(len(panel))
-        return cls(panel, horizon, series, lengths, np.zeros_like(series), future)
+        """One origin for each series: its last row, or the last `until` a date."""
+        series, history = np.arange(len(panel)), panel.history
+        length = panel.rows_until(series, history.last if until is None else until)
+        last_dates = panel.dates[panel.by_row.offsets[:-1] + length - 1]
+        dates = np.where(length > 0, last_dates, history.first - 1)
+        return cls(panel, horizon, series, dates, length, np.zeros_like(series), future)
 
     @classmethod
     def of_backtest(
         cls, panel: Panel, horizon: int, n_windows: int, step_size: int, *, partial: bool
     ) -> Origins:
-        """The last windows of each series, as many as it has.
+        """The last windows of each series, as far as it has rows on their dates.
 
         `partial` adds the newer origins, whose horizons reach past the end of the data.
         """
-        lengths = panel.history.lengths
-        whole = min(n_windows, int(lengths.max()))
+        history = panel.history
+        whole = min(n_windows, int(history.lengths.max()))
         newer = (horizon - 1) // step_size if partial else 0
         # Windows are numbered back from the newest whole one, so they line up across series.
-        first = np.maximum(whole - 1 - (lengths - horizon - 1) // step_size, 0)
+        first = np.maximum(whole - 1 - (history.lengths - horizon - 1) // step_size, 0)
         counts = np.maximum(whole + newer - first, 0)
         check_size(int(counts.sum()) * horizon, "The backtest")
         series, window = np.repeat(np.arange(len(panel)), counts), ranges(first, counts)
-        length = lengths[series] - horizon - (whole - 1 - window) * step_size
-        return cls(panel, horizon, series, length, window + n_windows - whole)
+        dates = history.last[series] - horizon - (whole - 1 - window) * step_size
+        length = panel.rows_until(series, dates)
+        origins = cls(panel, horizon, series, dates, length, window + n_windows - whole)
+        return origins.take(np.flatnonzero(panel.has_row[history.positions(series, dates)]))
 
     def __len__(self) -> int:
         return len(self.series)
 
     @property
-    def dates(self) -> Array:
-        """The date of the last row that each origin sees."""
-        return self.panel.history.first[self.series] + self.length - 1
-
-    @property
     def times(self) -> Any:
         """The same as `dates`, as a pandas Index of the user's times."""
-        return self.panel.times(self.series, self.length - 1)
+        return self.panel.times(self.series, self.dates)
+
+    @property
+    def last_rows(self) -> Array:
+        """The position in the panel's frame of the last row that each origin sees."""
+        return self.panel.by_row.offsets[self.series] + self.length - 1
 
     @property
     def stacked(self) -> bool:
@@ -80,15 +87,17 @@ class Origins:
             future = take_rows(
                 future, ranges(chosen * self.horizon, np.full(len(chosen), self.horizon))
             )
-        picked = {name: getattr(self, name)[chosen] for name in ("series", "length", "window")}
+        picked = {
+            name: getattr(self, name)[chosen] for name in ("series", "dates", "length", "window")
+        }
         return replace(self, given_future=future, **picked)
 
     def future(self, columns: Sequence[str]) -> Frame:
         """Id, time and these covariates for each origin's steps, one origin after another."""
         if self.given_future is not None:
             return self.given_future.select(self.panel.names.id, self.panel.names.time, *columns)
-        position = ranges(self.length, np.full(len(self), self.horizon))
-        return self.panel.rows_at(np.repeat(self.series, self.horizon), position, columns)
+        dates = ranges(self.dates + 1, np.full(len(self), self.horizon))
+        return self.panel.rows_on(np.repeat(self.series, self.horizon), dates, columns)
 
     def rows_within(self, limit: int | None) -> Array:
         return self.length if limit is None else np.minimum(self.length, limit)
@@ -96,7 +105,7 @@ class Origins:
     def past(self, columns: Sequence[str], limit: int | None = None) -> Frame:
         """The rows that each origin sees, up to its last `limit`. Stacked origins are numbered."""
         counts = self.rows_within(limit)
-        rows = ranges(self.panel.history.offsets[self.series] + self.length - counts, counts)
+        rows = ranges(self.last_rows + 1 - counts, counts)
         # Gathering text ids only to replace them would take longer than all the rest.
         taken = [name for name in columns if name != self.panel.names.id or not self.stacked]
         frame = take_rows(self.panel.frame.select(taken), rows)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from conformalforecast.adapters.base import Backtest
@@ -16,7 +17,7 @@ from conformalforecast.adapters.origins import Origins, Prediction, progress
 from conformalforecast.adapters.stats_runner import Runner, SeriesTask, one_thread
 from conformalforecast.core.arrays import Array, run_starts
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.frames.columns import Frame, is_numeric, numbers
+from conformalforecast.frames.columns import Column, Frame, is_numeric, numbers
 
 # Fitted models are kept for later backtests of the same windows, up to this many series.
 _MAX_KEPT_FITS = 10_000
@@ -90,7 +91,8 @@ class StatsForecastAdapter(LibraryAdapter):
         parts = [getattr(model, "trend_forecaster", model) for model in self._models]
         if not any(getattr(model, "uses_exog", False) for model in (*parts, self._fallback)):
             return []
-        return [name for name in self.covariates if is_numeric(self._training_panel().frame[name])]
+        panel = self._training_panel()
+        return [name for name in panel.covariates if _is_exogenous(panel.frame[name])]
 
     def _future_inputs(self) -> list[str]:
         return self._past_inputs()
@@ -116,9 +118,11 @@ class StatsForecastAdapter(LibraryAdapter):
         self, member: int, origins: Origins, quantiles: Sequence[float], shared: Backtest | None
     ) -> Array:
         """(origin, step, output): the point, then each quantile."""
-        model, history = self._models[member], origins.panel.history
+        model, history = self._models[member], origins.panel.by_row
         if (cycle := _repeated_cycle(model)) and not quantiles:
-            last_cycle = history.window(origins.series, origins.dates - cycle + 1, cycle)
+            last_cycle = history.window(
+                origins.series, origins.length - cycle, min(cycle, self.horizon)
+            )
             return last_cycle[:, np.arange(self.horizon) % cycle, None]
 
         runner = Runner(
@@ -165,10 +169,10 @@ class StatsForecastAdapter(LibraryAdapter):
         ahead = _matrix(origins.future(exogenous), exogenous) if exogenous else None
         for start, stop, known in zip(starts, [*starts[1:], len(origins)], fits, strict=True):
             series = origins.series[start]
-            rows = slice(*panel.history.offsets[series : series + 2])
+            rows = slice(*panel.by_row.offsets[series : series + 2])
             yield SeriesTask(
                 name=panel.schema.name_of(series),
-                y=panel.history.values[rows].copy(),
+                y=panel.by_row.values[rows].copy(),
                 X=None if past is None else past[rows],
                 X_future=None
                 if ahead is None
@@ -194,6 +198,10 @@ def _has_intervals(model: Any) -> bool:
     model = getattr(model, "trend_forecaster", model)
     unflagged = isinstance(model, (MFLES, AutoMFLES, SklearnModel))
     return not (unflagged or getattr(model, "only_conformal_intervals", False))
+
+
+def _is_exogenous(column: Column) -> bool:
+    return is_numeric(column) and column.dtype not in (nw.Categorical, nw.Enum)
 
 
 def _matrix(frame: Frame, columns: list[str]) -> Array | None:

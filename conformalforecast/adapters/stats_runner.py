@@ -10,7 +10,7 @@ import numpy as np
 from conformalforecast.adapters.isolation import isolated
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
-from conformalforecast.frames.schema import rounded
+from conformalforecast.frames.naming import rounded
 
 # No level means the median, so it is the middle of a very narrow band.
 _MEDIAN_LEVEL = 0.001
@@ -72,7 +72,8 @@ class Runner:
                         output = getattr(fitted, "forward", fitted.forecast)(**request)  # type: ignore[union-attr]
                 except Exception as error:
                     failure = InvalidInput(
-                        f"{self.model!r} failed on series {job.name} with {length} values: "
+                        f"{self.model!r} failed on series {job.name} with {length} values"
+                        f"{', some of them missing' * bool(np.isnan(job.y[:length]).any())}: "
                         f"{error!r}. A `fallback_model` on the StatsForecast object would step in."
                     )
                     # A backtest's first windows may just be too short for the model.

@@ -18,7 +18,7 @@ from conformalforecast.core.checks import as_floats, check_shape, known_values, 
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import BAND, SPREAD, Forecasts, midpoint
 from conformalforecast.core.history import History
-from conformalforecast.frames.pivot import read_labels, static_groups
+from conformalforecast.frames.groups import read_groups, static_groups
 from conformalforecast.frames.schema import Schema
 
 Columns = Mapping[str, ArrayLike]
@@ -132,6 +132,11 @@ def _with_columns(
     schema: Schema, forecasts: Forecasts, shape: tuple[int, ...], given: Columns
 ) -> tuple[Forecasts, Schema]:
     """Add the columns that come as keyword arrays beside (series, window, step) predictions."""
+    if schema.named_covariates:
+        raise InvalidInput(
+            f"Arrays cannot hold the covariates {list(schema.named_covariates)}. Use frames, or "
+            "`calibrate_cv` and `forecast`."
+        )
     by = schema.inputs.by
     wanted = [*schema.inputs.columns, *([] if by is None else [by])]
     if unknown := set(given) - set(wanted):
@@ -162,6 +167,6 @@ def _with_columns(
     if by is not None and by not in given and schema.static_groups is not None:
         group = static_groups(schema, forecasts.series, shape[2])
     elif by is not None:
-        codes, schema = read_labels(schema, nw.new_series(by, table(by).ravel(), backend="pandas"))
+        codes, schema = read_groups(schema, nw.new_series(by, table(by).ravel(), backend="pandas"))
         group = codes.reshape(-1, shape[2])
     return replace(forecasts, group=group, columns=columns), schema

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.base import ForecasterAdapter
-from conformalforecast.calibration import arrays, monitoring, saving
+from conformalforecast.calibration import arrays, monitoring, own_columns, saving
+from conformalforecast.calibration.clock import next_date
 from conformalforecast.calibration.evidence import Evidence
 from conformalforecast.calibration.ledger import Ledger, newest_errors, verdicts
 from conformalforecast.calibration.options import Options
@@ -33,9 +34,11 @@ from conformalforecast.core.errors import (
 )
 from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
 from conformalforecast.core.history import NEVER, NO_HISTORY, History, Past, date_range, later_of
+from conformalforecast.core.overrun import Overrun
 from conformalforecast.core.paths import ErrorPaths
-from conformalforecast.core.pooling import SCALE_SPAN, Pooling
+from conformalforecast.core.pooling import Pooling
 from conformalforecast.core.replay import replay
+from conformalforecast.core.scales import SCALE_SPAN
 from conformalforecast.frames.past import past_of
 from conformalforecast.frames.reader import read_actuals
 from conformalforecast.frames.schema import Schema
@@ -110,15 +113,14 @@ class Calibrator:
 
     @property
     def borrowed_ids(self) -> list[Any]:
-        """The series with too few scores of their own at some step, which borrow the pool."""
+        """The series whose own scores say too little at some step, which borrow the pool."""
         return self._schema.ids[self._is_short_of_scores()].tolist()
 
     @property
     def borrowed_groups(self) -> list[Any]:
         """The values of `by` that calibration saw too rarely or never, which borrow the pool."""
-        if self.method.by is None:
+        if (labels := self._schema.groups) is None:
             return []
-        labels = self._schema.categories[self.method.by]
         return labels[~np.isin(np.arange(len(labels)) + 1, self._evidence.served_groups)].tolist()
 
     @property
@@ -157,12 +159,14 @@ class Calibrator:
             quantiles: Probabilities for calibrated quantile columns, such as `{model}-q-10`.
 
         Returns:
-            The same rows in the same kind of frame, with the `added_columns`.
+            The same rows in the same kind of frame, with the `added_columns`. The model's own
+            interval columns are renamed, as in `{model}-raw-lo-95`.
 
         Raises:
             InsufficientCalibrationSamples: The scores are too few for a level or a quantile. The
                 message says how many windows would do.
-            InvalidInput: A frame, a level or a probability is malformed.
+            InvalidInput: A frame, a level or a probability is malformed, a named covariate is absent,
+                or a date looks mistyped.
             UnsupportedOperation: The calibrator was fitted on arrays, or is joint and was asked
                 for quantiles.
 
@@ -262,9 +266,8 @@ class Calibrator:
             raise InvalidInput("`history` goes with `forecast_df`, and `df` and `X_df` without it.")
         scaled, names = self._scaled(reading.forecasts, reading.seen), reading.schema.names
         tables = self._engine._explanation(scaled, reading.seen)
-        level, issued = self.method.levels[-1], self._ledger.widest_bounds(scaled)
         explained = np.stack([tables["lower"], tables["upper"]], axis=-1)
-        if reading.shows(level, issued) and not reading.shows(level, explained):
+        if own_columns.has_lost_inputs(reading, self.method, self._ledger, explained):
             raise InvalidInput(
                 "forecast_df holds intervals that this calibrator issued, and no longer the inputs "
                 "that they came from. Explain the frame that you gave to `conformalize`, or use "
@@ -275,7 +278,7 @@ class Calibrator:
             tables["reason"] = monitoring.plain_reasons(self.method, is_short, self.horizon)
         kept = names.id, names.cutoff, names.time, reading.schema.model
         shown = reading.shown.select(name for name in kept if name in reading.shown.columns)
-        return reading.result(tables, shown)
+        return reading.result(shown, reading.columns(tables, ("lower", "upper", "median")))
 
     def added_columns(self, quantiles: Sequence[float] = (), *, level: Levels = None) -> list[str]:
         """The names of the columns that `conformalize` and `forecast` add.
@@ -306,7 +309,8 @@ class Calibrator:
                 had come first.
 
         Raises:
-            InvalidInput: The frame is malformed, or has two values for one id and date.
+            InvalidInput: The frame is malformed, has two values for one id and date, or has a
+                date that looks mistyped.
             UnsupportedOperation: The calibrator was fitted on arrays.
 
         Examples:
@@ -319,17 +323,20 @@ class Calibrator:
             >>> fitted.pending, fitted.coverage()["misses"].item()
             (0, 1)
         """
-        rows, arrived = read_actuals(self._dated_schema(), actuals_df, "actuals_df")
+        known = later_of(self._past.actuals.last, self._ledger.learned_until)
+        rows, arrived = read_actuals(self._dated_schema(), actuals_df, "actuals_df", known)
         if rows is None or not len(arrived.values):
             return
-        schema, brought = past_of(rows.schema, rows, arrived)
-        past, engine, ledger = self._past.merged(brought), self._engine, self._ledger
+        schema, engine, ledger = rows.schema, self._engine, self._ledger
+        valued = rows.where(~np.isnan(rows.finite(schema.names.target)))
+        now = next_date(ledger, self._past.actuals, valued, valued.dates, are_actuals=True)
+        past = self._past.merged(past_of(schema, rows, arrived))
         changes = list(ledger.changes(arrived, past.actuals))
         if changes and engine._reads_errors:
             past = past.merged(Past(errors=newest_errors(ledger.scorer, changes)))
         if changes and engine.ADAPTS:
-            ledger.teach(engine, changes, arrived)
-        ledger.commit(changes, arrived)
+            ledger.teach(engine, changes, len(schema.ids), now)
+        ledger.commit(changes, arrived, now)
         self._remember(past, arrived.last)
         self._schema = schema
 
@@ -556,7 +563,7 @@ class Calibrator:
         scores = grown(self._evidence.counts, count)
         if self._engine.ADAPTS:
             scores = scores + grown(self._ledger.tally, count)[:, :, 0].min(axis=1)
-        return scores < self.method.scorer.needed
+        return scores < max([self.method.scorer.needed, *self._pooling.fewest_own])
 
     def _read_frame(self, forecast_df: Any, history: Any) -> Reading:
         return Reading.of_frame(
@@ -579,12 +586,18 @@ class Calibrator:
     def _conformalize(self, reading: Reading, request: Request) -> Any:
         schema, distribution = reading.schema, self._distribution(reading.forecasts, reading.seen)
         bounds, values = request.answer(distribution, schema, len(self._evidence.counts))
-        point = distribution.issued.forecasts.point
-        result = reading.result(request.tables(schema.model, point, bounds, values))
-        self._warn_about(reading.forecasts)
+        issued = distribution.issued
+        columns = reading.columns(
+            request.tables(schema.model, issued.forecasts.point, bounds, values)
+        )
+        shown = own_columns.set_apart(reading, self.method, self._ledger, issued.bounds, columns)
+        result = reading.result(shown, columns)
+        if reading.overrun.extra:
+            issued = issued.take(slice(reading.overrun.count))
+        self._warn_about(issued.forecasts)
 
         # Nothing has changed up to here, and nothing below can fail.
-        first_origins = self._record(distribution.issued, len(schema.ids))
+        first_origins = self._record(issued, len(schema.ids), reading.now)
         if reading.past is not None:
             self._remember(reading.past, first_origins)
         self._schema = schema
@@ -610,18 +623,18 @@ class Calibrator:
                 stacklevel=4,
             )
 
-    def _record(self, issued: Issued, series: int) -> Array:
+    def _record(self, issued: Issued, series: int, now: int) -> Array:
         """Keep intervals for `observe`. Returns each series' first origin among them, or `-NEVER`."""
         forecasts = issued.forecasts
         first_origins, _ = date_range(forecasts.series, forecasts.origin, series)
         first_origins[first_origins == NEVER] = -NEVER
-        self._ledger.expire(first_origins)
+        self._ledger.expire(first_origins, now)
         # The actuals of calibration windows were counted then.
         is_new = forecasts.origin > take_or(self._evidence.last_origin, forecasts.series, -NEVER)
         if is_new.any():
             kept = self._engine._to_keep(issued)
             kept = kept if is_new.all() else kept.take(np.flatnonzero(is_new))
-            self._ledger.record(kept, to_teach=self._engine.ADAPTS)
+            self._ledger.record(kept, now, to_teach=self._engine.ADAPTS)
         return first_origins
 
     def _overlaps(self, forecasts: Forecasts) -> Array:
@@ -676,17 +689,17 @@ class Calibrator:
         past = self._past.merged(Past(History.from_actuals(first_step), errors))
         self._remember(past, past.actuals.last)
 
-    def _replay(self, forecasts: Forecasts, actuals: History) -> Issued:
+    def _replay(self, whole: Forecasts, past: Past) -> tuple[Issued, Overrun]:
         """What would have been issued, had the forecasts come one by one. Changes nothing."""
-        engine = self._engine
-        past = replace(self._past, actuals=actuals).merged(Past.of_covariates(forecasts))
+        engine, past = self._engine, past.merged(Past.of_covariates(whole))
         if engine._reads_errors:
-            past = past.merged(Past(errors=History.of_errors(forecasts)))
+            past = past.merged(Past(errors=History.of_errors(whole)))
+        forecasts, overrun = Overrun.fold(whole, self.horizon, self.method.cumulative)
         if not engine.ADAPTS:
-            return self._distribution(forecasts, past).issued
+            return self._distribution(forecasts, past).issued, overrun
         prepared = engine._prepare(self._scaled(forecasts, past), past)
         bounds, medians = replay(copy.deepcopy(engine), prepared)
-        return Issued(prepared, bounds, {}, medians)
+        return Issued(prepared, bounds, {}, medians), overrun
 
 
 def load(path: str | os.PathLike[str], forecaster: ForecasterAdapter | None = None) -> Calibrator:

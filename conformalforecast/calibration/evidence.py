@@ -8,6 +8,7 @@ import numpy as np
 
 from conformalforecast.calibration.options import Options
 from conformalforecast.core.arrays import Array, run_starts
+from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import NEVER
 from conformalforecast.core.pooling import MAX_GROUPS, Tier
@@ -59,6 +60,7 @@ class Evidence:
             steps = steps[is_forecast] if is_forecast.any() else steps
             by_step = np.add.reduceat(is_scored, starts, dtype=np.int64)[:, steps]
 
+        _refuse_unreachable_level(method, backtest)
         counts, (last_origin, last_date) = np.zeros(series, int), np.full((2, series), -NEVER)
         counts[present] = by_step.min(axis=1)
         last_origin[present] = np.maximum.reduceat(origins, starts)
@@ -82,6 +84,24 @@ class Evidence:
         is_scored = self.last_date > -NEVER
         usual = int(np.median(self.last_date[is_scored])) if is_scored.any() else -NEVER
         return np.full_like(self.last_date, -NEVER), np.where(is_scored, self.last_date, usual)
+
+
+def _refuse_unreachable_level(method: Options, backtest: Forecasts) -> None:
+    """An actual outside `bounds` is a miss, however wide the interval."""
+    if method.bounds is None:
+        return
+    assert backtest.actual is not None
+    scorer = method.scorer
+    actual = backtest.actual.cumsum(axis=1) if scorer.cumulative else backtest.actual
+    widest = scorer.clip(np.tile([-np.inf, np.inf], (1, backtest.horizon, 1, 1)))
+    is_judged = ~scorer.worst_of_path(np.isnan(actual))
+    is_outside = scorer.outside(widest, actual)[is_judged].any(axis=(1, 2))
+    if is_outside.size and is_outside.mean() > scorer.alphas[-1].sum():
+        raise InvalidInput(
+            f"{is_outside.mean():.1%} of the backtest's outcomes lie outside bounds={method.bounds}, so "
+            f"level {method.levels[-1]:g} cannot be reached. Its actuals run from "
+            f"{np.nanmin(backtest.actual):g} to {np.nanmax(backtest.actual):g}. Correct `bounds`."
+        )
 
 
 def _served_groups(method: Options, backtest: Forecasts, is_scored: Array) -> Array:

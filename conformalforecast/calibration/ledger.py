@@ -127,10 +127,10 @@ class Ledger:
         tally = np.zeros((0, len(scorer.delays(horizon)), 1 + len(scorer.alphas)), np.int32)
         return cls(scorer, horizon, expiry, tally, learned_until)
 
-    def record(self, issued: Issued, *, to_teach: bool) -> None:
+    def record(self, issued: Issued, now: int, *, to_teach: bool) -> None:
         """Add intervals. One issued again replaces the first, unless that was already judged."""
         forecasts = issued.forecasts
-        self.now = max(self.now, int(forecasts.origin.max()))
+        self.now = max(self.now, now)
         no_actuals = np.full(forecasts.point.shape, np.nan)
         lesson = np.zeros((len(forecasts), self.tally.shape[1]), np.int32) if to_teach else None
         batch = Batch(issued, no_actuals, np.full(len(forecasts), self.now), lesson)
@@ -146,9 +146,9 @@ class Ledger:
             bounds[target] = batch.issued.bounds[source, :, -1]
         return bounds
 
-    def expire(self, series_now: Array) -> None:
+    def expire(self, series_now: Array, now: int) -> None:
         """Drop rows that their series has left behind, or that the whole panel has."""
-        self.now = max(self.now, int(series_now.max()))
+        self.now = max(self.now, min(now, int(series_now.max())))
         lifetime, kept = self.horizon + self.expiry, []
         for batch in self.batches:
             series, origin = batch.issued.forecasts.series, batch.issued.forecasts.origin
@@ -192,7 +192,7 @@ class Ledger:
             new = np.where(np.isnan(values) | np.isnan(forecasts.point), old, values)
             yield Change(batch, rows, steps, replace(part.issued, forecasts=forecasts), old, new)
 
-    def teach(self, engine: Engine, changes: Sequence[Change], arrived: History) -> None:
+    def teach(self, engine: Engine, changes: Sequence[Change], series: int, now: int) -> None:
         """Leave the engine as if corrected actuals had been right at once, and teach it the new."""
         journal = self.journal
         taught = [change.outcomes(engine, journal.oldest_lesson) for change in changes]
@@ -208,8 +208,7 @@ class Ledger:
         try:
             teach_again([change.new for change in changes])
             if len(fresh.date):
-                today = int(later_of(self.observed_until, arrived.last).max())
-                lesson = journal.teach(engine, fresh, today)
+                lesson = journal.teach(engine, fresh, now)
                 for change, part in zip(changes, taught, strict=True):
                     change.mark(part.is_fresh, lesson)
         except Exception:
@@ -218,17 +217,17 @@ class Ledger:
             raise
         before, after = ([part.before for part in taught], [part.after for part in taught])
         engine._revise(stack_tables(before), stack_tables(after))
-        _, learned = date_range(fresh.series, fresh.date, len(arrived))
+        _, learned = date_range(fresh.series, fresh.date, series)
         self.learned_until = later_of(self.learned_until, learned)
 
-    def commit(self, changes: Sequence[Change], arrived: History) -> None:
+    def commit(self, changes: Sequence[Change], arrived: History, now: int) -> None:
         for change in changes:
             bounds, scorer = change.issued.bounds, self.scorer
             counts = verdicts(scorer, bounds, change.new) - verdicts(scorer, bounds, change.old)
             self.count(change.issued.forecasts.series, change.steps, counts)
             change.write(change.new)
         self.observed_until = later_of(self.observed_until, arrived.last)
-        self.expire(arrived.last)
+        self.expire(arrived.last, now)
         self.journal.forget(self.expiry, self.batches)
 
     def count(self, series: Array, steps: slice, counts: Array) -> None:

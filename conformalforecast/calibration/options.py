@@ -22,7 +22,8 @@ from conformalforecast.core.errors import (
 )
 from conformalforecast.core.saved import Saved
 from conformalforecast.core.scores import AbsoluteResidual, Score, Scorer, SignedResidual, Tails
-from conformalforecast.frames.schema import Inputs, Schema, rounded
+from conformalforecast.frames.naming import rounded
+from conformalforecast.frames.schema import Inputs, Schema
 
 MAX_LEVELS = 200
 MAX_EXPIRY = 1_000_000

@@ -9,15 +9,22 @@ import numpy as np
 
 from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.calibration.arrays import wanted_quantiles
+from conformalforecast.calibration.clock import next_date
 from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.core.arrays import Array, Arrays
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import History, Past, later_of
+from conformalforecast.core.overrun import Overrun
 from conformalforecast.frames.columns import Frame, numbers, with_arrays
-from conformalforecast.frames.past import past_of_panel, read_past
+from conformalforecast.frames.dating import Calibrated
+from conformalforecast.frames.naming import interval_columns
+from conformalforecast.frames.past import past_of, past_of_panel
 from conformalforecast.frames.pivot import Pivot, implied_origins, read_forecasts
-from conformalforecast.frames.reader import Rows, read_rows
-from conformalforecast.frames.schema import Schema, interval_columns
+from conformalforecast.frames.reader import read_forecast_rows
+from conformalforecast.frames.rows import Rows
+from conformalforecast.frames.schema import Schema
+from conformalforecast.frames.shape import Shape
+from conformalforecast.frames.strays import refuse_strays
 
 
 @dataclass(frozen=True)
@@ -26,21 +33,28 @@ class Reading:
 
     schema: Schema
     forecasts: Forecasts
+    overrun: Overrun
     pivot: Pivot
     shown: Frame
     """The columns that a result starts with."""
+    shape: Shape
+    has_own_rows: bool
+    """Whether the rows are the user's, and not a forecaster's."""
     past: Past | None
-    """The calibrator's with what the call brought, or None if it brought nothing."""
+    """The calibrator's with what the call brought, or None if that changes nothing."""
     seen: Past
     """With the actuals of the frame's own earlier windows too, which are not to be kept."""
+    now: int
+    """The date that the forecasts move the panel's clock to."""
 
     @classmethod
     def of_frame(
         cls, schema: Schema, past: Past, ledger: Ledger, forecast_df: Any, history: Any
     ) -> Reading:
-        rows = read_rows(schema, forecast_df, "forecast_df", cutoffs=True)
-        schema, history_rows, brought = read_past(rows.schema, history)
-        return cls._of(schema, past, ledger, rows, history_rows, brought)
+        rows, history_rows = read_forecast_rows(
+            schema, forecast_df, "forecast_df", history=history, calibrated=calibrated(ledger)
+        )
+        return cls._of(schema, past, ledger, rows, history_rows, past_of(rows.schema, history_rows))
 
     @classmethod
     def of_forecaster(
@@ -52,47 +66,91 @@ class Reading:
         df: Any,
         X_df: Any,
     ) -> Reading:
-        panel, raw = forecaster._forecast_panel(df, X_df, wanted_quantiles(schema, forecaster))
-        rows = read_rows(schema, raw, "The forecast", cutoffs=True)
-        schema, brought = past_of_panel(rows.schema, panel)
+        quantiles = wanted_quantiles(schema, forecaster)
+        panel, raw = forecaster._forecast_panel(df, X_df, quantiles, schema.inputs._columns_read)
+        rows, _ = read_forecast_rows(
+            schema, raw.to_native(), "The forecast", calibrated=calibrated(ledger)
+        )
+        extended, brought = past_of_panel(rows.schema, panel)
+        reading = cls._of(schema, past, ledger, replace(rows, schema=extended), None, brought)
         shown = rows.frame.select(schema.names.id, schema.names.time, schema.model)
-        return replace(cls._of(schema, past, ledger, rows, None, brought), shown=shown)
+        return replace(reading, shown=shown, shape=panel.shape, has_own_rows=False)
 
     @classmethod
     def _of(
         cls,
-        schema: Schema,
-        past: Past,
+        before: Schema,
+        stored: Past,
         ledger: Ledger,
         rows: Rows,
         history_rows: Rows | None,
         brought: Past,
     ) -> Reading:
-        origins = rows.origins
+        past, origins = on_grid_of(rows, stored, before), rows.origins
+        last_known = later_of(past.actuals.last, brought.actuals.last, ledger.learned_until)
+        refuse_strays(rows, last_known)
         if origins is None:
-            last_known = later_of(past.actuals.last, brought.actuals.last, ledger.learned_until)
             origins = implied_origins(rows, last_known, ledger.horizon)
         pivot = Pivot.of(rows, origins, ledger.horizon)
-        forecasts, schema = read_forecasts(schema, rows, pivot, history_rows)
+        now = next_date(
+            ledger, past.actuals, rows, origins, are_actuals=False, brought=brought.actuals
+        )
+        forecasts, schema = read_forecasts(rows.schema, rows, pivot, history_rows)
         # The covariates of these steps are the past of later forecasts.
         brought = Past.of_covariates(forecasts).merged(brought)
+        is_news = len(brought.actuals.values) or brought.covariates or past is not stored
         past = seen = past.merged(brought)
         if schema.names.target in rows.frame.columns and (np.diff(pivot.series) == 0).any():
             # In a holdout with several cutoffs, earlier windows' actuals are the later ones' past.
             holdout = replace(forecasts, actual=pivot.spread(rows.finite(schema.names.target)))
             seen = Past(History.from_actuals(holdout), History.of_errors(holdout)).merged(past)
-        is_news = len(brought.actuals.values) or brought.covariates
-        return cls(schema, forecasts, pivot, rows.frame, past if is_news else None, seen)
+        folded = Overrun.fold(forecasts, ledger.horizon, ledger.scorer.cumulative)
+        kept = past if is_news else None
+        return cls(schema, *folded, pivot, rows.frame, rows.shape, True, kept, seen, now)
 
     def shows(self, level: float, bounds: Array) -> bool:
         """Whether the frame's columns of this level hold these (row, step, 2) bounds."""
         names = interval_columns(self.shown.columns, self.schema.model).get(level)
-        return names is not None and all(
-            np.allclose(numbers(self.shown[name]), self.pivot.gather(side), 1e-6, 0, equal_nan=True)
-            for name, side in zip(names, np.moveaxis(bounds, -1, 0), strict=True)
+        if names is None:
+            return False
+        tables = dict(zip(names, np.moveaxis(bounds, -1, 0), strict=True))
+        return all(
+            np.allclose(numbers(self.shown[name]), values, 1e-6, 0, equal_nan=True)
+            for name, values in self.columns(tables).items()
         )
 
-    def result(self, tables: Arrays, shown: Frame | None = None) -> Any:
-        """The user's kind of frame, with (row, step) tables as further columns."""
-        columns = {name: self.pivot.gather(table) for name, table in tables.items()}
-        return with_arrays(self.shown if shown is None else shown, columns).to_native()
+    def columns(self, tables: Arrays, values: tuple[str, ...] | None = None) -> Arrays:
+        """(row, step) tables as columns of the frame. See `Overrun.unfold` for `values`."""
+        whole = self.overrun.unfold(tables, values)
+        return {name: self.pivot.gather(table) for name, table in whole.items()}
+
+    def result(self, shown: Frame, columns: Arrays) -> Any:
+        """The user's kind and shape of frame."""
+        frame = with_arrays(shown, columns)
+        return (
+            self.shape.of_same_rows(frame) if self.has_own_rows else self.shape.of_new_rows(frame)
+        )
+
+
+def calibrated(ledger: Ledger) -> Calibrated:
+    issued = [batch.issued.forecasts.origin.max() + ledger.horizon for batch in ledger.batches]
+    judged = later_of(ledger.learned_until, ledger.observed_until).max()
+    return Calibrated(ledger.horizon, int(max([judged, *issued])))
+
+
+def on_grid_of(rows: Rows, past: Past, schema: Schema) -> Past:
+    """A history that ran ahead has other dates once rows have closed or opened some."""
+    assert schema.grid is not None
+    old, new = schema.grid.closures, rows.grid.closures
+    if old == new:
+        return past
+
+    def redated(history: History) -> History:
+        series, dates = history.coordinates()
+        slots = old.slots(dates)
+        values = np.where(new.are_open(slots), history.values, np.nan)
+        moved = History.scatter(series, new.dates(slots), values).padded(len(history))
+        return replace(moved, born=history.born)
+
+    covariates = {name: redated(history) for name, history in past.covariates.items()}
+    return Past(redated(past.actuals), redated(past.errors), covariates)

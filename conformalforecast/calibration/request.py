@@ -12,13 +12,13 @@ from conformalforecast.core.arrays import Array, Arrays
 from conformalforecast.core.checks import check_between, check_size
 from conformalforecast.core.distribution import Distribution, alphas_needed_for
 from conformalforecast.core.ranks import scores_needed
-from conformalforecast.frames.schema import (
-    Schema,
+from conformalforecast.frames.naming import (
     bound_column,
     calibrated_quantile_column,
     rounded,
     total_column,
 )
+from conformalforecast.frames.schema import Schema
 
 # Quantile columns are named in percent to ten digits, so closer probabilities are one column.
 _PROBABILITY_DIGITS = 12

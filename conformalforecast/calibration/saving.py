@@ -22,8 +22,10 @@ from conformalforecast.core.history import History, Past
 from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.pooling import Pooling
 from conformalforecast.core.saved import State, from_plain, to_plain
-from conformalforecast.frames.schema import Names, Schema
-from conformalforecast.frames.time import Grid
+from conformalforecast.frames.closures import Closures
+from conformalforecast.frames.grid import Grid
+from conformalforecast.frames.naming import Names
+from conformalforecast.frames.schema import Schema
 
 Parts = tuple[Options, Schema, Pooling, Engine, Evidence, Past, Ledger, ErrorPaths | None]
 
@@ -43,6 +45,8 @@ def save(path: str | os.PathLike[str], parts: Parts, replacing: str | None) -> s
             "lag": pooling.lag,
             "profile": pooling.profile,
             "sized_by": pooling.sized_by,
+            "fewest_own": pooling.fewest_own,
+            "scale_noise": pooling.noise,
         },
         "engine": engine,
         # A user's `fit_engine` may have given one of our engines another scorer.
@@ -77,6 +81,8 @@ def load(path: str | os.PathLike[str]) -> tuple[Parts, str]:
             lag=saved["lag"],
             profile=saved["profile"],
             sized_by=saved["sized_by"],
+            fewest_own=saved["fewest_own"],
+            noise=from_plain(saved["scale_noise"]),
         )
         scorer = from_plain(plain.pop("engine_scorer")) or method.scorer
         state = from_plain(plain, LoadContext(method, scorer, pooling.tiers))
@@ -113,7 +119,9 @@ def _columns_state(schema: Schema) -> State:
         "numeric": schema.inputs.columns,
         "covariates": schema.inputs.covariates or (),
         "band": schema.band,
-        "labels": [list(pair) for pair in schema.categories.items()],
+        "labels": [list(pair) for pair in schema.covariate_labels.items()],
+        "groups": schema.groups,
+        "most_groups": schema.most_groups,
         "library": schema.backend,
     }
 
@@ -135,7 +143,10 @@ def _schema(state: State, method: Options) -> Schema:
         backend=columns["library"],
         inputs=inputs,
         band=columns["band"],
-        categories=dict(columns["labels"]),
+        named_covariates=method.inputs.covariates or (),
+        covariate_labels=dict(columns["labels"]),
+        groups=columns["groups"],
+        most_groups=columns["most_groups"],
         static_groups=series["groups"],
     )
 
@@ -151,6 +162,10 @@ def _grid_state(grid: Grid) -> State:
         "holidays": grid.holidays,
         "alias": grid.alias,
         "anchor": grid.anchor,
+        "zone": grid.zone,
+        "open_slots": grid.closures.week,
+        "closed": grid.closures.closed,
+        "opened": grid.closures.opened,
     }
 
 
@@ -165,6 +180,8 @@ def _grid(state: State) -> Grid:
         holidays=state["holidays"],
         alias=state["alias"],
         anchor=state["anchor"],
+        zone=state["zone"],
+        closures=Closures(state["open_slots"], state["closed"], state["opened"]),
     )
 
 

@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 T = TypeVar("T", bound="Table")
 
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
 _MOST_THREADS = 4
 _FEWEST_ITEMS_FOR_THREADS = 8
 
@@ -86,6 +87,15 @@ def take_or(array: Array, rows: Array, fill: ArrayLike) -> Array:
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """A quotient that is NaN, with no warning, wherever the denominator is 0."""
     return np.divide(numerator, np.where(np.equal(denominator, 0), np.nan, denominator))
+
+
+def sample_rows(rows: Array, count: int) -> Array:
+    """About `count` of the rows, or all if they are fewer.
+
+    Multiples of the golden ratio favour no window or series, and unlike a random generator they
+    give the same sample under every version of NumPy.
+    """
+    return rows[np.arange(len(rows)) * _GOLDEN_RATIO % 1 * len(rows) < count]
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -23,7 +23,6 @@ from conformalforecast.core.scores import Scorer
 
 # Scores are made and sorted in blocks of this many, which stay in the processor's cache.
 _BLOCK = 250_000
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,15 @@ class CellTable:
             )
             by_cell = scores.reshape(-1, count, *scores.shape[1:]).transpose(0, 2, 3, 4, 1).copy()
             by_cell.sort()
-            values[cells] = statistic(by_cell)
+            found = statistic(by_cell)
+            if tier.fewest:
+                step = (
+                    keys[starts[cells], None] % len(tier.fewest)
+                    if tier.per_group
+                    else np.arange(steps)
+                )
+                found[tier.is_thin(np.isfinite(by_cell[:, :, 0, 0]).sum(axis=-1), step)] = np.nan
+            values[cells] = found
 
         in_threads(fill, list(equal_runs(starts, len(keys), steps * backtest.bands * tails)))
         return cls(keys[starts], values)
@@ -88,12 +95,3 @@ def equal_runs(starts: Array, total: int, width: int) -> Iterator[tuple[Array, R
                 yield cells, slice(starts[cells[0]], starts[cells[-1]] + count), count
             else:
                 yield cells, ranges(starts[cells], np.full(len(cells), count)), count
-
-
-def sample_rows(rows: Array, count: int) -> Array:
-    """About `count` of the rows, or all if they are fewer.
-
-    Multiples of the golden ratio favour no window or series, and unlike a random generator they
-    give the same sample under every version of NumPy.
-    """
-    return rows[np.arange(len(rows)) * _GOLDEN_RATIO % 1 * len(rows) < count]

@@ -319,7 +319,7 @@ class Engine(Saved, ABC):
         if not self.ADAPTS:
             return issued.bare()
         columns = {name: forecasts.columns[name] for name in self.scorer.score.columns}
-        kept = replace(forecasts, actual=None, columns=columns, constant=None)
+        kept = replace(forecasts, actual=None, columns=columns, constant=None, changes=None)
         return replace(issued, forecasts=kept)
 
     def _scores(self, forecasts: ScaledForecasts, actual: Array | None) -> Array:

@@ -15,6 +15,10 @@ BAND = "band:"
 COVARIATE = "covariate:"
 SPREAD = "spread"
 
+# Codes in a column of labels: a null, and a covariate's value that calibration never saw. The labels
+# themselves are coded from 1.
+BLANK_LABEL, UNKNOWN_LABEL = 0, -1
+
 
 @dataclass(frozen=True)
 class Forecasts(Table):
@@ -75,6 +79,8 @@ class ScaledForecasts(Forecasts, Saved):
     """(row, 1, kind): what a score is divided by to join a pool."""
     constant: Array | None = None
     """(row, 1): the value of a history that never moved, else NaN."""
+    changes: Array | None = None
+    """(row, 1, 2): how many changes the first two scales rest on. It is not saved."""
 
     @property
     def bands(self) -> int:

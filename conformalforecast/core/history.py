@@ -14,6 +14,14 @@ NEVER = 2**61
 """Later than any date. `-NEVER` is earlier than any."""
 
 
+# Histories are stored date by date. Past a small size, they may have this many dates for each value.
+_SPARSEST, _SMALL = 20, 10_000_000
+
+
+def is_too_sparse(dates: float, values: int) -> bool:
+    return dates > max(_SPARSEST * values, _SMALL)
+
+
 def date_range(series: Array, dates: Array, count: int) -> tuple[Array, Array]:
     """The first and last date of each of `count` series, or `NEVER` and `-NEVER`."""
     first, last = np.full(count, NEVER), np.full(count, -NEVER)
@@ -54,12 +62,20 @@ class History:
 
     @classmethod
     def scatter(cls, series: Array, dates: Array, values: Array) -> History:
-        """From single observations in any order. NaN values are left out."""
+        """From single observations in any order. NaN values are left out.
+
+        Where that would leave nearly all dates blank, each series keeps only its newest stretch.
+        """
         seen = ~np.isnan(values)
         if not seen.all():
             series, dates, values = series[seen], dates[seen], values[seen]
         first, last = date_range(series, dates, series.max(initial=-1) + 1)
-        history = cls.blank(first, last, first)
+        born = first
+        if is_too_sparse(_span(first, last), len(values)):
+            first = np.maximum(first, last - _SPARSEST * np.bincount(series) + 1)
+            kept = dates >= first[series]
+            series, dates, values = series[kept], dates[kept], values[kept]
+        history = cls.blank(first, last, born)
         history.values[history.positions(series, dates)] = values
         return history
 
@@ -143,6 +159,9 @@ class History:
         if (new.born == NEVER).all():
             return old
         first, last = np.minimum(old.first, new.first), np.maximum(old.last, new.last)
+        if is_too_sparse(_span(first, last), len(old.values) + len(new.values)):
+            first = np.maximum(first, last - _SPARSEST * (old.lengths + new.lengths) + 1)
+            old, new = old.between(first), new.between(first)
         both = History.blank(first, last, np.minimum(old.born, new.born))
         both.values[both._runs(old.first, old.lengths)] = old.values
         renewed = both._runs(new.first, new.lengths)
@@ -183,6 +202,10 @@ class History:
             change[gaps] = 0
             count -= total(gaps)
         return ratio(total(change), count), count
+
+
+def _span(first: Array, last: Array) -> float:
+    return float(np.maximum(last - first + 1, 0).sum(dtype=float))
 
 
 NO_HISTORY = History.blank(*np.zeros((3, 0), dtype=np.int64))

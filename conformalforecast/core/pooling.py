@@ -12,20 +12,15 @@ from conformalforecast.core.arrays import Array, RowIndex, ratio
 from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
 from conformalforecast.core.history import History
 from conformalforecast.core.saved import Saved, State
+from conformalforecast.core.scales import CHANGE, FLAT, LAGGED, RAW, ScaleNoise, with_scales
 from conformalforecast.core.scores import Scorer
 
 Scope = Literal["auto", "series", "global"]
 LookUp = Callable[[int, ScaledForecasts, RowIndex], Array]
 """From a source's number, some forecasts and their rows in the whole table, to an answer."""
 
-SCALE_SPAN = 64
-"""Dates of history behind a pooling scale."""
 MAX_GROUPS = 2**20
 
-# Kinds of scale, best first. Each has its own pool, since their units differ.
-LAGGED, CHANGE, FLAT, SIZE, RAW = range(5)
-# A mean of fewer changes than this is too noisy to be a scale.
-_STEADY_COUNT = 6
 # Keeps a step that has never erred from dividing by zero.
 _SMALLEST_PROFILE = 0.01
 
@@ -39,6 +34,10 @@ class Tier(Saved):
     per_series: bool
     per_group: bool
     scale: int | None = None
+    fewest: tuple[int, ...] = ()
+    """For each step, the scores that a cell needs in order to answer, whatever the level."""
+    noise: ScaleNoise | None = None
+    """Of the scales of its scores, where that is allowed for."""
 
     def keys(self, series: Array, group: Array | None) -> Array:
         """The cell of each score, apart from its step."""
@@ -66,6 +65,21 @@ class Tier(Saved):
         scores, divisor = scorer.scores(backtest, backtest.actual), self.divisor(backtest)
         return scores if divisor is None else np.divide(scores, divisor, out=scores)
 
+    def for_youth(self, found: Array, forecasts: ScaledForecasts, tail: Array) -> Array:
+        """Thresholds at (level, tail) chances, widened where a scale is noisier than the pool's."""
+        if self.noise is None or forecasts.changes is None:
+            return found
+        changes = forecasts.changes[:, 0, self.scale]
+        if len(young := np.flatnonzero(changes < self.noise.changes)):
+            factor = self.noise.factor(changes[young], tail)[:, None]
+            factor = factor.reshape(*factor.shape, *[1] * (found.ndim - factor.ndim))
+            found[young] *= np.where(found[young] > 0, factor, 1)
+        return found
+
+    def is_thin(self, counts: Array, steps: Array) -> Array:
+        """Whether so many overlapping scores at these steps say too little."""
+        return counts < (np.take(self.fewest, steps) if self.fewest else 0)
+
     def _saved_state(self) -> State:
         return {"per_series": self.per_series, "per_group": self.per_group, "scale": self.scale}
 
@@ -87,6 +101,10 @@ class Pooling:
     """For joint bands: mean |score| by step, in one row for each series or one for all."""
     sized_by: Literal["point", "lowest quantile"] = "point"
     """What gives the size of a forecast. A pool must be read on the scale that filled it."""
+    fewest_own: tuple[int, ...] = ()
+    """For each step, the scores that a series needs in order to do without the pool."""
+    noise: tuple[ScaleNoise, ...] = ()
+    """Of the backtest's `LAGGED` and `CHANGE` scales. Empty to allow for none."""
     tiers: list[Tier] = field(init=False)
     needs_scales: bool = field(init=False)
 
@@ -97,9 +115,13 @@ class Pooling:
             self.tiers = [Tier(True, per_group) for per_group in groupings]
             return
         scales = range(LAGGED if self.lag > 1 else CHANGE, RAW + 1) if self.needs_scales else [None]
-        self.tiers = [Tier(True, self.grouped)] if self.scope == "auto" else []
+        self.tiers = (
+            [Tier(True, self.grouped, fewest=self.fewest_own)] if self.scope == "auto" else []
+        )
         for scale in scales:
-            self.tiers += [Tier(False, g, scale) for g in groupings if not (g and scale == FLAT)]
+            noise = self.noise[scale] if self.noise and scale in (LAGGED, CHANGE) else None
+            pooled = [g for g in groupings if not (g and scale == FLAT)]
+            self.tiers += [Tier(False, g, scale, noise=noise) for g in pooled]
 
     def scaled(
         self, forecasts: ScaledForecasts, history: History, *, calibrating: bool = False
@@ -109,37 +131,12 @@ class Pooling:
             forecasts = _stretched(forecasts, self.profile.take(forecasts.series, 0, mode="clip"))
         if not self.needs_scales:
             return forecasts
-        series, origin = forecasts.series, forecasts.origin
-        history = history.padded(int(series.max()) + 1)
-
-        change, count = history.mean_change(series, origin, SCALE_SPAN)
-        if calibrating:
-            # A scale from one or two changes is so noisy that it would widen the pool for everyone.
-            change[count < min(_STEADY_COUNT, np.median(count))] = np.nan
-
-        lagged = np.full(len(forecasts), np.nan)
-        if self.lag > 1:
-            lagged, count = history.mean_change(series, origin, SCALE_SPAN, self.lag)
-            # A cycle that repeats exactly leaves only rounding noise.
-            lagged[(count < _STEADY_COUNT) | ~(lagged > 1e-9 * change)] = np.nan
-
-        constant = np.full((len(forecasts), 1), np.nan)
-        if len(flat := np.flatnonzero(change == 0)):
-            until = np.minimum(origin[flat], history.last[series[flat]])
-            recent = history.window(series[flat], until - SCALE_SPAN, SCALE_SPAN + 1)
-            constant[flat, 0] = np.fmax.reduce(recent, axis=1)
-
         sized = forecasts.point
         if self.sized_by == "lowest quantile" and forecasts.quantiles is not None:
             sized = forecasts.quantiles[..., 0]
-        magnitude = np.abs(sized)
-        size = np.einsum("ij->i", magnitude) / forecasts.horizon
-        if len(gaps := np.flatnonzero(np.isnan(size))):
-            size[gaps] = ratio(np.nansum(magnitude[gaps], 1), np.isfinite(magnitude[gaps]).sum(1))
-
-        scales = np.column_stack([lagged, change, change == 0, size, np.ones(len(size))])
-        scales[scales == 0] = np.nan
-        return replace(forecasts, scales=scales[:, None], constant=constant)
+        history = history.padded(int(forecasts.series.max()) + 1)
+        usual = self.noise[CHANGE].changes if self.noise else 0
+        return with_scales(forecasts, history, self.lag, sized, usual, calibrating=calibrating)
 
 
 def step_profile(
@@ -201,6 +198,7 @@ def pooled_thresholds(
     scorer: Scorer,
     forecasts: ScaledForecasts,
     look_up: LookUp,
+    rates: Array,
     widest: LookUp | None = None,
 ) -> Array:
     """Thresholds from the first tier that has enough scores for each, or NaN where none has.
@@ -208,6 +206,7 @@ def pooled_thresholds(
     Args:
         look_up: A tier's (row, step, level, tail, ...) thresholds on its own scale, NaN where it
             has too few scores.
+        rates: The (level, tail) miss rates that they are for.
         widest: The (row, step, 1, tail) threshold at the lowest miss rate that a tier can serve.
             If given, a later tier never answers with less, so a higher level is never narrower.
     """
@@ -222,7 +221,8 @@ def pooled_thresholds(
         found, divisor = look_up(number, part, rows), tiers[number].divisor(part)
         further_axes = (..., *[None] * (found.ndim - 4))
         if divisor is not None:
-            found = found * divisor[further_axes]
+            tail = rates / 2 if scorer.tails == "both" else rates
+            found = tiers[number].for_youth(found * divisor[further_axes], part, tail)
         if widest is not None and (is_thin := np.isnan(found)).any():
             reach = widest(number, part, rows) * (1 if divisor is None else divisor)
             floor = np.full((len(forecasts), *found.shape[1:]), -np.inf) if floor is None else floor

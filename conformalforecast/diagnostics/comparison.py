@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from conformalforecast.adapters.base import ForecasterAdapter
@@ -14,11 +13,12 @@ from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics.evaluation import evaluate_frame, replay
 from conformalforecast.frames.columns import from_pandas, with_arrays
-from conformalforecast.frames.reader import read_rows
-from conformalforecast.frames.schema import Names, Schema, find_model, interval_columns, rounded
+from conformalforecast.frames.naming import Names, find_model, interval_columns, rounded
+from conformalforecast.frames.reader import read_forecast_rows
+from conformalforecast.frames.schema import Schema
 from conformalforecast.methods.base import Method
 
-_OWN = "model's own"
+_OWN, _STEPS = "model's own", "steps"
 
 
 def compare(
@@ -53,7 +53,8 @@ def compare(
 
     Returns:
         One row for each level and method, the best first: `method`, `level`, `rank` and the figures
-        of `Report.to_frame`.
+        of `Report.to_frame`. Methods that bound different things, such as steps and totals, are
+        ranked apart, and told apart by a column `bounds`.
 
     Raises:
         InsufficientCalibrationSamples: The windows before the holdout are too few for a level.
@@ -78,18 +79,24 @@ def compare(
 
     named = _named(methods)
     check_between(holdout, "holdout", 0, 1)
-    key_names = Names.from_keywords(columns)
+    key_names, read_by_model = Names.from_keywords(columns), []
     if isinstance(forecaster := cv_df, ForecasterAdapter):
         cv_df = _backtest(
             forecaster, list(named.values()), n_windows or 30 + 2 * forecaster.horizon
         )
-        model, key_names, freq = forecaster.model_name, forecaster._names, forecaster.freq
+        model, key_names = forecaster.model_name, forecaster._names
         history = forecaster._training_panel().frame.to_native()
-    rows = read_rows(
-        Schema(key_names), cv_df, "cv_df", required=key_names.keys, cutoffs=True, freq=freq
+        read_by_model, freq = forecaster.covariates, forecaster._training_panel().grid
+    required = key_names.cutoff, key_names.target
+    rows, _ = read_forecast_rows(
+        Schema(key_names), cv_df, "cv_df", history=history, required=required, freq=freq
     )
     assert rows.origins is not None
-    model = find_model(model, rows.frame.columns, key_names)
+    model = find_model(
+        model,
+        rows.frame,
+        [*key_names.keys, *(name for m in named.values() for name in m.inputs._columns_read)],
+    )
     split = np.quantile(rows.origins, 1 - holdout, method="higher")
     if split == rows.origins.min():
         raise InvalidInput("cv_df has no cutoff before the holdout. Backtest more windows.")
@@ -100,7 +107,8 @@ def compare(
     later = rows.frame[np.flatnonzero(rows.origins >= split)]
 
     shared = {f"{name}_col": value for name, value in vars(key_names).items()}
-    shared |= {"history": history, "freq": freq}
+    # Both parts keep the calendar that the whole backtest shows.
+    shared |= {"history": history, "freq": rows.grid}
 
     def scores(name: str, frame: Any, levels: Sequence[float], side: str | None = None) -> Any:
         table = evaluate_frame(
@@ -110,18 +118,30 @@ def compare(
 
     tables = []
     for name, method in named.items():
-        fitted = method.calibrate_frame(earlier.to_native(), model, **shared)
-        tables.append(scores(name, replay(fitted, later.to_native()), method.levels, method.side))
+        fitted = method._calibrate_frames(
+            key_names, earlier.to_native(), model, history, rows.grid, read_by_model
+        )
+        table = scores(name, replay(fitted, later.to_native()), method.levels, method.side)
+        tables.append(table.assign(bounds=_what_it_bounds(method)))
     if interval_columns(later.columns, model):
-        plain = [m for m in named.values() if m.side == "both" and not (m.cumulative or m.joint)]
-        tables.append(scores(_OWN, later.to_native(), [level for m in plain for level in m.levels]))
+        plain = [m for m in named.values() if _what_it_bounds(m) == _STEPS]
+        table = scores(_OWN, later.to_native(), [level for m in plain for level in m.levels])
+        tables.append(table.assign(bounds=_STEPS))
 
     table = pd.concat([table for table in tables if len(table)])
     score = "msis" if "msis" in table and table["msis"].notna().all() else "winkler"
-    table = table.sort_values(["level", score], kind="stable", ignore_index=True)
+    table = table.sort_values(["level", "bounds", score], kind="stable", ignore_index=True)
     table.insert(0, "method", table.pop("method"))
-    table.insert(2, "rank", table.groupby("level").cumcount() + 1)
+    table.insert(2, "rank", table.groupby(["level", "bounds"]).cumcount() + 1)
+    if table["bounds"].nunique() == 1:
+        del table["bounds"]
     return from_pandas(table, rows.frame.implementation.value)
+
+
+def _what_it_bounds(method: Method) -> str:
+    what = "totals" if method.cumulative else _STEPS
+    what = f"paths of {what}" if method.joint else what
+    return what if method.side == "both" else f"{what}, {method.side}"
 
 
 def _named(methods: Sequence[Method] | Mapping[str, Method]) -> dict[str, Method]:
@@ -148,12 +168,7 @@ def _backtest(forecaster: ForecasterAdapter, methods: list[Method], n_windows: i
         if forecaster.supports(SupportsQuantiles):
             own = {rounded(0.5 + sign * level / 200) for level in method.levels for sign in (-1, 1)}
             quantiles |= own & set(forecaster.available_quantiles or own)
-    frame = nw.from_native(
-        forecaster.backtest(n_windows, quantiles=sorted(quantiles)), eager_only=True
-    )
-    # A learned method must not see covariates that are only known afterwards.
-    needed = {
-        name for m in methods for name in (m.by, *m.inputs.columns, *m.inputs.optional_columns)
-    }
-    hindsight = set(forecaster._training_panel().covariates) - set(forecaster.covariates) - needed
-    return frame.drop(list(hindsight)).to_native()
+    columns = [*forecaster.covariates, *(name for m in methods for name in m.inputs._columns_read)]
+    return forecaster._backtest_frame(
+        n_windows, 1, False, sorted(quantiles), False, columns
+    ).to_native()

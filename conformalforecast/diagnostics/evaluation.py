@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from conformalforecast.calibration.arrays import read_windows
 from conformalforecast.calibration.calibrator import Calibrator
+from conformalforecast.calibration.own_columns import renamed
+from conformalforecast.calibration.reading import calibrated, on_grid_of
 from conformalforecast.calibration.request import Request
 from conformalforecast.core.arrays import take_or
 from conformalforecast.core.errors import OverlapWarning
@@ -18,9 +21,11 @@ from conformalforecast.core.history import NEVER, History
 from conformalforecast.diagnostics.intervals import Intervals
 from conformalforecast.diagnostics.report import Report
 from conformalforecast.frames.columns import with_arrays
+from conformalforecast.frames.dating import Calibrated
+from conformalforecast.frames.naming import Names
 from conformalforecast.frames.pivot import read_backtest
-from conformalforecast.frames.reader import read_rows
-from conformalforecast.frames.schema import Names, Schema
+from conformalforecast.frames.reader import read_forecast_rows
+from conformalforecast.frames.schema import Schema
 
 
 def evaluate(
@@ -66,7 +71,7 @@ def evaluate(
     forecasts, history, schema = read_windows(
         fitted._schema, forecaster, histories, truths, columns, known, held_out=False
     )
-    issued = fitted._replay(forecasts, history)
+    issued, _ = fitted._replay(forecasts, replace(fitted._past, actuals=history))
     prepared, bounds = issued.forecasts, issued.bounds
     assert prepared.actual is not None
     series, origin = (np.repeat(key, fitted.horizon) for key in (prepared.series, prepared.origin))
@@ -131,10 +136,11 @@ def evaluate_frame(
         >>> report.marginal_coverage, report.mean_interval_width
         (0.75, 4.0)
     """
-    schema = Schema(Names(id_col, time_col, target_col, cutoff_col))
+    schema, known = Schema(Names(id_col, time_col, target_col, cutoff_col)), None
     if fitted is not None:
         schema, model, side = fitted._schema, fitted._schema.model, fitted.method.side
-    intervals = Intervals.read(frame, model, history, schema, freq, side)
+        known = Calibrated(fitted.horizon)
+    intervals = Intervals.read(frame, model, history, schema, freq, side, known)
     overlapping = 0
     if fitted is not None:
         intervals = intervals.at_levels(fitted.method.levels)
@@ -173,13 +179,21 @@ def replay(fitted: Calibrator, cv_df: Any) -> Any:
         12         a      12  13  5.0  0.0     -1.0      1.0
         13         a      13  14  5.0  0.0     -5.0      5.0
     """
-    schema = fitted._dated_schema()
-    rows = read_rows(schema, cv_df, "cv_df", required=schema.names.keys, cutoffs=True)
+    schema, names = fitted._dated_schema(), fitted._schema.names
+    rows, _ = read_forecast_rows(
+        schema,
+        cv_df,
+        "cv_df",
+        required=[names.cutoff, names.target],
+        calibrated=calibrated(fitted._ledger),
+    )
     forecasts, pivot, _ = read_backtest(rows.schema, rows, horizon=fitted.horizon)
-    issued = fitted._replay(forecasts, History.from_actuals(forecasts).merged(fitted._past.actuals))
+    past = on_grid_of(rows, fitted._past, schema)
+    past = replace(past, actuals=History.from_actuals(forecasts).merged(past.actuals))
+    issued, overrun = fitted._replay(forecasts, past)
     tables = Request.read(fitted.method).tables(schema.model, issued.forecasts.point, issued.bounds)
-    columns = {name: pivot.gather(table) for name, table in tables.items()}
-    return with_arrays(rows.frame, columns).to_native()
+    columns = {name: pivot.gather(table) for name, table in overrun.unfold(tables).items()}
+    return rows.shape.of_same_rows(with_arrays(renamed(rows.frame, schema, columns), columns))
 
 
 def plot_fan(

@@ -13,15 +13,17 @@ from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import NEVER, History, date_range
 from conformalforecast.frames.columns import numbers
-from conformalforecast.frames.pivot import Pivot
-from conformalforecast.frames.reader import Rows, read_history, read_rows
-from conformalforecast.frames.schema import (
-    Schema,
+from conformalforecast.frames.dating import Calibrated
+from conformalforecast.frames.naming import (
     calibrated_quantile_column,
     find_model,
     interval_columns,
     total_column,
 )
+from conformalforecast.frames.pivot import Pivot
+from conformalforecast.frames.reader import history_of, read_forecast_rows
+from conformalforecast.frames.rows import Rows
+from conformalforecast.frames.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,16 @@ class Intervals:
         schema: Schema,
         freq: Any,
         side: str | None,
+        calibrated: Calibrated | None = None,
     ) -> Intervals:
         if side not in (None, "both", "lower", "upper"):
             raise InvalidInput(f"side must be 'both', 'lower' or 'upper'; got {side!r}.")
-        history_rows, past = None, None
-        if history is not None:
-            # The history comes first because it shows the frequency best.
-            history_rows, past = read_history(schema, history, freq=freq)
-            schema = history_rows.schema
-        rows = read_rows(schema, frame, "frame", cutoffs=True, freq=freq)
+        rows, history_rows = read_forecast_rows(
+            schema, frame, "frame", history=history, freq=freq, calibrated=calibrated
+        )
+        past = history_of(history_rows) if history_rows else None
         schema, present = rows.schema, rows.frame.columns
-        model = find_model(model, present, schema.names)
+        model = find_model(model, rows.frame, schema.names.keys)
         pairs = interval_columns(present, model)
         if not pairs:
             raise InvalidInput(
@@ -95,7 +96,7 @@ class Intervals:
         side = side or _open_side(lower[0], upper[0])
         return cls(
             model, schema, list(pairs), side, rows.series, origin, rows.dates, actual, point, lower,
-            upper, past and past.padded(len(schema.ids)), rows, history_rows, median,
+            upper, past, rows, history_rows, median,
         )  # fmt: skip
 
     def __len__(self) -> int:

@@ -15,21 +15,24 @@ Column = nw.Series[Any]
 _SAMPLE, _MANY_ROWS = 2_000, 20_000
 # Keys are coded through a table of their whole range, unless that is this many times their number.
 _SPARSE_KEYS = 16
-_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_NUMERIC_VALUES = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 
 
-def read_frame(native: Any, name: str, required: Iterable[str], time_col: str) -> Frame:
-    """The user's frame, checked for columns and without wholly empty rows."""
+def read_frame(native: Any, name: str) -> Frame:
     try:
-        frame: Frame = nw.from_native(native, eager_only=True)
+        return nw.from_native(native, eager_only=True)
     except (TypeError, nw.exceptions.DuplicateError) as error:
         raise InvalidInput(
             f"{name} must be a pandas or polars DataFrame (collect a lazy one first): {error}"
         ) from None
-    require_columns(frame, name, [*required, time_col])
-    if frame[time_col].null_count():
-        frame = frame.filter(~nw.all_horizontal(nw.all().is_null(), ignore_nulls=False))
-    return frame
+
+
+def without_empty_rows(frame: Frame, key: str, columns: Iterable[str]) -> Frame:
+    """Without the rows that have nothing in the `key` column, nor in any of these."""
+    if not frame[key].null_count():
+        return frame
+    present = [name for name in dict.fromkeys([key, *columns]) if name in frame.columns]
+    return frame.filter(~nw.all_horizontal(nw.col(*present).is_null(), ignore_nulls=False))
 
 
 def require_columns(frame: Frame, name: str, required: Iterable[str]) -> None:
@@ -38,12 +41,16 @@ def require_columns(frame: Frame, name: str, required: Iterable[str]) -> None:
 
 
 def is_numeric(column: Column) -> bool:
+    """Whether the values are numbers, in whatever type they are held."""
     if column.dtype.is_numeric() or column.dtype == nw.Boolean:
         return True
-    if column.dtype == nw.Object:
+    if column.implementation.is_pandas():
         import pandas as pd
 
-        return pd.api.types.infer_dtype(column.to_numpy()) in _NUMERIC_OBJECTS
+        native = column.to_native()
+        values = native.cat.categories if isinstance(native.dtype, pd.CategoricalDtype) else native
+        if pd.api.types.infer_dtype(values) in _NUMERIC_VALUES:
+            return True
     return column.null_count() == len(column)
 
 
@@ -52,12 +59,22 @@ def numbers(column: Column) -> Array:
     if not is_numeric(column):
         raise InvalidInput(
             f"Column {column.name!r} holds {column.dtype} values such as "
-            f"{column.drop_nulls()[0]!r}, not numbers. Convert it with pd.to_numeric or "
+            f"{_no_number(column)!r}, not numbers. Convert it with pd.to_numeric or "
             "cast(pl.Float64)."
         )
     if column.implementation.is_pandas():
-        return column.to_native().to_numpy(dtype=np.float64, na_value=np.nan)
+        native = column.to_native()
+        native = native.astype(float) if native.dtype == "category" else native
+        return native.to_numpy(dtype=np.float64, na_value=np.nan)
     return column.cast(nw.Float64).to_numpy()
+
+
+def _no_number(column: Column) -> Any:
+    """One bad cell turns a file's whole column into text, so that is the one to show."""
+    import pandas as pd
+
+    values = pd.Series(column.drop_nulls().to_list(), dtype=object)
+    return values[pd.to_numeric(values.astype(str), errors="coerce").isna().argmax()]
 
 
 def factorize(column: Column, *, is_key: bool = False) -> tuple[Array, Any]:
@@ -66,12 +83,17 @@ def factorize(column: Column, *, is_key: bool = False) -> tuple[Array, Any]:
     A null gets the code -1, or is refused in a key column, which every row needs.
     """
     # Ids and cutoffs come in long runs, and finding a run costs far less than hashing its rows.
-    if len(column) > _MANY_ROWS and len(_run_starts(column.head(_SAMPLE))) < _SAMPLE // 5:
-        starts = _run_starts(column)
-        codes, distinct = _factorize(column[starts])
-        codes = np.repeat(codes, np.diff(starts, append=len(column)))
-    else:
-        codes, distinct = _factorize(column)
+    try:
+        if len(column) > _MANY_ROWS and len(_run_starts(column.head(_SAMPLE))) < _SAMPLE // 5:
+            starts = _run_starts(column)
+            codes, distinct = _factorize(column[starts])
+            codes = np.repeat(codes, np.diff(starts, append=len(column)))
+        else:
+            codes, distinct = _factorize(column)
+    except (TypeError, ValueError, NotImplementedError):
+        raise InvalidInput(
+            f"Column {column.name!r} must hold single values, not such as {column[0]!r}."
+        ) from None
     if is_key and codes.min(initial=0) < 0:
         raise InvalidInput(
             f"Column {column.name!r} is empty in row {codes.argmin()}, which has other values. "
@@ -95,7 +117,8 @@ def _factorize(column: Column) -> tuple[Array, Any]:
     native = column.to_native()
     if column.implementation.is_pandas():
         codes, distinct = pd.factorize(native)
-        return codes, pd.Index(np.asarray(distinct)) if column.dtype == nw.Categorical else distinct
+        is_coded = isinstance(distinct, pd.CategoricalIndex)
+        return codes, distinct.categories[distinct.codes] if is_coded else distinct
     if column.implementation.is_polars() and column.dtype in (nw.String, nw.Categorical, nw.Enum):
         # A Python string for each row would cost far more than one for each hash.
         groups, hashes = pd.factorize(native.hash().to_numpy())

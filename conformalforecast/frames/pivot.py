@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, Arrays, grown, offsets_of, run_starts, take_or
+from conformalforecast.core.arrays import Array, grown, offsets_of, run_starts
 from conformalforecast.core.checks import MAX_HORIZON, check_size
-from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
-from conformalforecast.core.forecasts import BAND, COVARIATE, Forecasts, midpoint
+from conformalforecast.core.errors import UnsupportedCapability
+from conformalforecast.core.forecasts import BAND, BLANK_LABEL, UNKNOWN_LABEL, Forecasts, midpoint
 from conformalforecast.core.history import NEVER, History, date_range
-from conformalforecast.core.pooling import MAX_GROUPS
-from conformalforecast.frames.columns import Column, compact, factorize, is_numeric, require_columns
-from conformalforecast.frames.reader import Rows
-from conformalforecast.frames.schema import Schema, encode, model_quantile_column, quantile_columns
-
-NO_GROUP = 0
-"""The code of a null in a column of labels. The labels themselves are coded from 1."""
+from conformalforecast.frames.columns import compact, require_columns
+from conformalforecast.frames.covariates import read_covariates, require_covariates
+from conformalforecast.frames.groups import read_groups, static_groups, with_static_groups
+from conformalforecast.frames.naming import model_quantile_column, own_quantile_columns
+from conformalforecast.frames.rows import Rows
+from conformalforecast.frames.schema import Schema
+from conformalforecast.frames.strays import usual_horizon
 
 
 @dataclass(frozen=True)
@@ -28,23 +28,25 @@ class Pivot:
     origin: Array
     horizon: int
     cells: Array | slice
+    usual: int
+    """The horizon without the steps that only a clock change adds."""
 
     @classmethod
     def of(cls, rows: Rows, origins: Array, horizon: int | None = None) -> Pivot:
         """Steps come from the dates, so a missing row leaves a hole and moves nothing."""
         cells = rows.dates - origins
-        longest, limit = int(cells.max()), horizon or MAX_HORIZON
+        longest = int(cells.max())
+        limit = horizon + rows.grid.overrun(horizon) if horizon else MAX_HORIZON
         if cells.min() < 1 or longest > limit:
             rows.refuse(
                 cells < 1, "a date that is not after its cutoff", "Check the dates and `freq`."
             )
             rows.refuse(
                 cells > limit,
-                f"a forecast more than {limit:,} steps ahead",
-                "Calibrate on a horizon that long, add a cutoff column if the frame holds several "
-                "origins, or check `freq`.",
+                f"a forecast more than {horizon or limit:,} steps ahead",
+                "Check the dates and `freq`, calibrate on a horizon that long, or add a cutoff column "
+                "if the frame holds several origins.",
             )
-        horizon = horizon or longest
 
         # Origins count from each series' first, so that series of any era make dense keys.
         starts = run_starts(rows.series, origins)
@@ -58,17 +60,22 @@ class Pivot:
             check_size(NEVER, "The range of cutoffs")
         offsets = offsets_of(spans)
         codes, distinct = compact((offsets[:-1] - first)[series] + origins)
+        counts = np.diff(starts, append=len(cells)) if in_runs else 1
+        usual = horizon or longest
+        if horizon is None and len(distinct) * longest > len(cells):
+            usual = usual_horizon(rows, cells, np.repeat(codes, counts))
+        horizon = max(usual, longest)
         size = len(distinct) * horizon
         check_size(size, f"{len(distinct):,} origins of {horizon:,} steps")
         codes = codes * horizon - 1
-        cells += np.repeat(codes, np.diff(starts, append=len(cells))) if in_runs else codes
+        cells += np.repeat(codes, counts) if in_runs else codes
 
         series = np.searchsorted(offsets, distinct, side="right") - 1
         origin = distinct - (offsets[:-1] - first)[series]
         if len(cells) == size and (cells[1:] > cells[:-1]).all():
-            return cls(series, origin, horizon, slice(None))
+            return cls(series, origin, horizon, slice(None), usual)
         rows.refuse_duplicates(cells, size)
-        return cls(series, origin, horizon, cells)
+        return cls(series, origin, horizon, cells, usual)
 
     def spread(self, values: Array, fill: float = np.nan) -> Array:
         """One value for each row, as an (origin, step) table of its own memory."""
@@ -87,15 +94,19 @@ def implied_origins(rows: Rows, last_known: Array, horizon: int) -> Array:
     """The origin of each row of a frame that has no cutoff column, and so one origin a series."""
     last_known = grown(last_known, len(rows.schema.ids), -NEVER)
     first, last = date_range(rows.series, rows.dates, len(last_known))
-    # A short forecast that starts soon after the last actual, though not straight after, may be
-    # a later forecast or one whose first rows were dropped. Its last step can settle which.
-    in_reach = (first > last_known + 1) & (last <= last_known + horizon)
-    rows.refuse(
-        (in_reach & (last < last_known + horizon))[rows.series],
-        "forecasts whose origin is ambiguous",
-        "They do not start straight after the last known actual, so add a cutoff column.",
-    )
-    return np.where(in_reach, last_known, first - 1)[rows.series]
+    is_whole = last - first + 1 >= horizon - rows.grid.overrun(horizon)
+    # A short forecast may have lost its first rows or its last. The last actual can settle which.
+    lost_first = (first > last_known) & (last == last_known + horizon)
+    origins = np.where(lost_first, last_known, first - 1)
+    is_certain = is_whole | (origins == last_known)
+    if not is_certain[rows.series].all():
+        rows.refuse(
+            ~np.isin(origins, origins[is_certain])[rows.series],
+            "forecasts whose origin is ambiguous",
+            f"They have fewer than {horizon} steps, and do not start straight after the last known "
+            f"actual. Add a {rows.schema.names.cutoff!r} column with the last date that the model saw.",
+        )
+    return origins[rows.series]
 
 
 def read_backtest(
@@ -127,15 +138,16 @@ def read_forecasts(
         absent = np.isnan(values) & ~np.isnan(pivot.gather(point))
         rows.refuse(absent, f"no {name!r}", "Every forecast needs one.")
         columns[name] = pivot.spread(values)
-    if set(schema.band) & set(present):
+    own = own_quantile_columns(present, model) if schema.band else {}
+    if own.keys() & schema.band_levels:
         absent = np.full_like(point, np.nan)
         band = [
-            pivot.spread(rows.finite(name)) if name in present else absent for name in schema.band
+            pivot.spread(rows.finite(own[q])) if q in own else absent for q in schema.band_levels
         ]
         columns[BAND] = np.stack(band, axis=-1)
-    covariates, schema = read_covariates(schema, rows)
-    for name, values in covariates.items():
-        columns[name] = pivot.spread(values, np.nan if values.dtype.kind == "f" else NO_GROUP)
+    require_covariates(schema, rows)
+    for name, values in read_covariates(schema, rows).items():
+        columns[name] = pivot.spread(values, np.nan if values.dtype.kind == "f" else UNKNOWN_LABEL)
 
     group = None
     if inputs.by is not None:
@@ -143,44 +155,14 @@ def read_forecasts(
     return Forecasts(pivot.series, pivot.origin, point, None, quantiles, group, columns), schema
 
 
-def read_covariates(schema: Schema, rows: Rows) -> tuple[Arrays, Schema]:
-    """Those that the frame has, as numbers or as the whole-number codes of labels."""
-    found = {}
-    for name in schema.inputs.covariates or ():
-        if name not in rows.frame.columns:
-            continue
-        if is_numeric(rows.frame[name]) and name not in schema.categories:
-            found[COVARIATE + name] = rows.finite(name)
-        else:
-            found[COVARIATE + name], schema = read_labels(schema, rows.frame[name])
-    return found, schema
-
-
 def _read_quantiles(schema: Schema, rows: Rows, pivot: Pivot) -> Array:
-    found, wanted = quantile_columns(rows.frame.columns, schema.model), schema.inputs.quantiles
+    found, wanted = own_quantile_columns(rows.frame.columns, schema.model), schema.inputs.quantiles
     if missing := [model_quantile_column(schema.model, q) for q in wanted if q not in found]:
         raise UnsupportedCapability(
             f"{rows.name} lacks the quantile columns {missing}; it has {list(found.values())}. "
             "Forecast with those levels, or use SplitConformal or AutoConformal."
         )
     return np.stack([pivot.spread(rows.finite(found[q])) for q in wanted], axis=-1)
-
-
-def read_labels(schema: Schema, column: Column) -> tuple[Array, Schema]:
-    """The code of each row of a column of labels, and the schema that knows them all."""
-    codes, distinct = factorize(column)
-    known, labels = encode(schema.categories.get(column.name, np.empty(0)), distinct, column.name)
-    if column.name == schema.inputs.by and len(labels) >= MAX_GROUPS:
-        raise InvalidInput(f"by={column.name!r} has over {MAX_GROUPS:,} values. Bin it first.")
-    schema = replace(schema, categories={**schema.categories, column.name: labels})
-    return np.append(known + 1, NO_GROUP)[codes], schema
-
-
-def static_groups(schema: Schema, series: Array, horizon: int) -> Array:
-    """(row, step) groups, where each series has only ever had one."""
-    assert schema.static_groups is not None
-    groups = take_or(schema.static_groups, series, NO_GROUP)
-    return np.repeat(groups[:, None], horizon, axis=1)
 
 
 def _read_groups(
@@ -191,25 +173,16 @@ def _read_groups(
     if source is None and schema.static_groups is None:
         require_columns(rows.frame, rows.name, [by])
     if source is not None:
-        is_first = by not in schema.categories
-        codes, schema = read_labels(schema, source.frame[by])
+        is_first = schema.groups is None
+        codes, schema = read_groups(schema, source.frame[by])
         if is_first or schema.static_groups is not None:
-            schema = _with_static_groups(schema, source.series, codes, is_first)
+            schema = with_static_groups(schema, source.series, codes, is_first)
         if source is rows:
-            return pivot.spread(codes, NO_GROUP), schema
+            return pivot.spread(codes, BLANK_LABEL), schema
         if schema.static_groups is None:
             dated = History.scatter(source.series, source.dates, codes.astype(float))
             table = dated.window(pivot.series, pivot.origin + 1, pivot.horizon)
             advice = "It varies over time, so add that column to the frame."
             rows.refuse(np.isnan(pivot.gather(table)), f"no {by!r}", advice)
-            return np.nan_to_num(table, nan=NO_GROUP).astype(np.int64), schema
+            return np.nan_to_num(table, nan=BLANK_LABEL).astype(np.int64), schema
     return static_groups(schema, pivot.series, pivot.horizon), schema
-
-
-def _with_static_groups(schema: Schema, series: Array, codes: Array, is_first: bool) -> Schema:
-    before = np.empty(0, dtype=np.int64) if schema.static_groups is None else schema.static_groups
-    groups = grown(before, len(schema.ids), NO_GROUP).copy()
-    groups[series] = codes
-    # One value everywhere shows nothing: a promotion may simply not have happened yet.
-    is_static = (groups[series] == codes).all() and not (is_first and (codes == codes[0]).all())
-    return replace(schema, static_groups=groups if is_static else None)

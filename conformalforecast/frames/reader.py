@@ -3,148 +3,131 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, grown
+from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.core.history import NEVER, NO_HISTORY, History, date_range
-from conformalforecast.frames.columns import Frame, factorize, numbers, read_frame, require_columns
-from conformalforecast.frames.frequency import grid_of_series, grid_of_windows
+from conformalforecast.core.history import NO_HISTORY, History, date_range
+from conformalforecast.frames.columns import Frame, factorize
+from conformalforecast.frames.dating import (
+    Calibrated,
+    choose_grid,
+    closures_for_forecasts,
+    on_dates,
+    on_slots,
+)
+from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
-from conformalforecast.frames.time import OFF_GRID, Times, time_text
+from conformalforecast.frames.shape import Shape, open_frame
+from conformalforecast.frames.strays import refuse_padded_ids, refuse_sparse, refuse_strays
+from conformalforecast.frames.time import Times, check_kind, kind_of
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A frame with the series and date of each row."""
-
-    frame: Frame
-    name: str
-    schema: Schema
-    """The schema that it was read with, extended by its new series."""
-    series: Array
-    times: Times
-    dates: Array
-    cutoffs: Times | None = None
-    origins: Array | None = None
-
-    def describe(self, row: int) -> str:
-        cutoff = "" if self.cutoffs is None else f" (cutoff {self.cutoffs.text(row)})"
-        return f"series {self.schema.name_of(self.series[row])} at {self.times.text(row)}{cutoff}"
-
-    def refuse(self, bad: Array, problem: str, advice: str) -> None:
-        """Raise about the earliest bad row of the first series that has one, if any does."""
-        if bad.any():
-            rows = np.flatnonzero(bad)
-            row = rows[np.lexsort((self.dates[rows], self.series[rows]))[0]]
-            raise InvalidInput(f"{self.name} has {problem} for {self.describe(row)}. {advice}")
-
-    def refuse_duplicates(self, cells: Array, size: int) -> Array:
-        """Check that no two rows share a cell, and return which of the `size` cells have one."""
-        filled = np.zeros(size, dtype=bool)
-        filled[cells] = True
-        if np.count_nonzero(filled) < len(cells):
-            repeated = np.bincount(cells)[cells] > 1
-            self.refuse(repeated, "duplicate rows", "Keep one row for each, or check `freq`.")
-        return filled
-
-    def finite(self, column: str) -> Array:
-        require_columns(self.frame, self.name, [column])
-        values = numbers(self.frame[column])
-        self.refuse(np.isinf(values), f"an infinite {column!r}", "Use NaN for a missing value.")
-        return values
-
-
-def read_rows(
+def read_forecast_rows(
     schema: Schema,
     native: Any,
     name: str,
     *,
+    history: Any = None,
     required: Sequence[str] = (),
-    cutoffs: bool = False,
     freq: Any = None,
+    calibrated: Calibrated | None = None,
+) -> tuple[Rows, Rows | None]:
+    """A frame of forecasts, and any `history` that goes with it. Both have the same schema."""
+    rows, past = read_keys(schema, native, name, required, cutoffs=True), None
+    if history is not None:
+        past = read_keys(rows.schema, history, "history", [schema.names.target])
+    grid = schema.grid or choose_grid(rows, freq, past)
+    rows = on_slots(replace(rows, schema=replace((past or rows).schema, grid=grid)))
+    rows = on_dates(rows, closures_for_forecasts(rows, calibrated))
+    refuse_strays(rows)
+    if past is None:
+        return rows, None
+    past = _dated_actuals(replace(past, schema=rows.schema))
+    return replace(rows, schema=past.schema), past
+
+
+def read_series(
+    schema: Schema, native: Any, name: str, required: Sequence[str], freq: Any = None
 ) -> Rows:
-    """Locate each row of a user's frame. With `cutoffs`, also read that column if it is there."""
-    frame = read_frame(native, name, [schema.names.id, *required], schema.names.time)
-    return _located(schema, frame, name, cutoffs, freq)
+    """A frame that a forecaster works on. Every row counts, so its closed dates are opened."""
+    rows = read_keys(schema, native, name, required)
+    grid = schema.grid or choose_grid(rows, freq)
+    rows = on_slots(replace(rows, schema=replace(rows.schema, grid=grid)))
+    rows = on_dates(rows, closures_for_forecasts(rows, None))
+    refuse_strays(rows)
+    return rows
 
 
-def read_history(
-    schema: Schema, native: Any, name: str = "history", freq: Any = None
-) -> tuple[Rows, History]:
-    """A frame of actuals with one row for each date of each series, and no gaps."""
-    rows = read_rows(schema, native, name, required=[schema.names.target], freq=freq)
+def read_history(schema: Schema, native: Any, name: str, required: Sequence[str]) -> Rows:
+    """A frame of values by id and date, on the schema's grid."""
+    return _dated_actuals(read_keys(schema, native, name, required))
+
+
+def history_of(rows: Rows) -> History:
+    """The actuals of rows that do not repeat. An absent row is a missing value."""
     first, last = date_range(rows.series, rows.dates, len(rows.schema.ids))
+    refuse_sparse(rows, first, last, len(rows.series))
     history = History.blank(first, last, born=first)
     cells = history.positions(rows.series, rows.dates)
-    filled = rows.refuse_duplicates(cells, len(history.values))
-    if not filled.all():
-        assert rows.schema.grid is not None
-        row = np.flatnonzero(cells == filled.argmin() - 1)[0]
-        before = rows.times.distinct[rows.times.codes[[row]]]
-        missing = time_text(rows.schema.grid.after(before, np.ones(1, dtype=int))[0])
-        raise InvalidInput(
-            f"{name} has a gap after {rows.describe(row)}: no row for {missing}. "
-            "Check `freq`, or add the missing rows, for example with utilsforecast's fill_gaps."
-        )
-    history.values[cells] = rows.finite(schema.names.target)
-    return rows, history
+    rows.refuse_duplicates(cells, len(history.values))
+    history.values[cells] = rows.finite(rows.schema.names.target)
+    return history
 
 
-def read_actuals(schema: Schema, native: Any, name: str) -> tuple[Rows | None, History]:
-    """A frame of any actuals, possibly none. A row may repeat, but not with another value."""
-    frame = read_frame(native, name, [schema.names.id, schema.names.target], schema.names.time)
+def read_actuals(
+    schema: Schema, native: Any, name: str, known: Array
+) -> tuple[Rows | None, History]:
+    """A frame of any actuals, possibly none. A row may repeat, but not with another value.
+
+    `known` holds a date that each series has had.
+    """
+    frame, shape = open_frame(schema, native, name, [schema.names.target])
     if frame.is_empty():
         return None, NO_HISTORY
-    rows = _located(schema, frame, name, cutoffs=False, freq=None)
+    rows = _dated_actuals(_keyed(schema, frame, shape, name, cutoffs=False), known)
     values = rows.finite(schema.names.target)
-    history = History.scatter(rows.series, rows.dates, values).padded(len(rows.schema.ids))
+    is_known = ~np.isnan(values)
+    spans = date_range(rows.series[is_known], rows.dates[is_known], len(rows.schema.ids))
+    refuse_sparse(rows, *spans, int(is_known.sum()))
+    history = History.scatter(rows.series, rows.dates, values)
     differs = history.window(rows.series, rows.dates, 1)[:, 0] != values
-    rows.refuse(differs & ~np.isnan(values), "duplicate rows with different values", "Keep one.")
-    return rows, history
+    problem = "duplicate rows with different values"
+    rows.refuse(differs & is_known, problem, rows.advice_on_duplicates())
+    return rows, history.padded(len(rows.schema.ids))
 
 
-def _located(schema: Schema, frame: Frame, name: str, cutoffs: bool, freq: Any) -> Rows:
+def read_keys(
+    schema: Schema, native: Any, name: str, required: Sequence[str], *, cutoffs: bool = False
+) -> Rows:
+    """The series and times of a frame's rows. With `cutoffs`, those too if it has them."""
+    return _keyed(schema, *open_frame(schema, native, name, required), name, cutoffs=cutoffs)
+
+
+def _keyed(schema: Schema, frame: Frame, shape: Shape, name: str, *, cutoffs: bool) -> Rows:
     if frame.is_empty():
         raise InvalidInput(f"{name} has no rows.")
     names = schema.names
     codes, distinct = factorize(frame[names.id], is_key=True)
-    known, schema = schema.with_ids(distinct)
-    series, times = known[codes], Times.read(frame[names.time])
-    has_cutoffs = cutoffs and names.cutoff in frame.columns
-    cutoff_times = Times.read(frame[names.cutoff]) if has_cutoffs else None
-    if schema.grid is None and cutoff_times is None:
-        schema = replace(schema, grid=grid_of_series(freq, series, times))
-    elif schema.grid is None and cutoff_times is not None:
-        schema = replace(schema, grid=grid_of_windows(freq, times, cutoff_times))
-
-    undated = Rows(frame, name, schema, series, times, times.codes, cutoff_times)
-    dates, phases = _dates(undated, times, schema.phases)
-    origins = None
-    if cutoff_times is not None:
-        origins, phases = _dates(undated, cutoff_times, phases)
-    return replace(undated, schema=replace(schema, phases=phases), dates=dates, origins=origins)
+    known, extended = schema.with_ids(distinct, name)
+    times, cutoff_times = Times.read(frame[names.time]), None
+    if cutoffs and names.cutoff in frame.columns:
+        cutoff_times = Times.read(frame[names.cutoff])
+        check_kind(cutoff_times.distinct, names.cutoff, kind_of(times.distinct))
+    rows = Rows(frame, name, extended, known[codes], times, times.codes, cutoff_times, shape=shape)
+    refuse_padded_ids(rows, len(schema.ids))
+    return rows
 
 
-def _dates(rows: Rows, times: Times, known: Array) -> tuple[Array, Array]:
-    """The date of each row, and the known phases of the series with those of the new ones."""
-    assert rows.schema.grid is not None
-    dates, phases = rows.schema.grid.locate(times.distinct, times.name)
-    known, phase = grown(known, len(rows.schema.ids), OFF_GRID).copy(), phases[0]
-    if phase != OFF_GRID and (phases == phase).all() and np.isin(known, (phase, OFF_GRID)).all():
-        known[rows.series] = phase
-        return dates[times.codes], known
-
-    # A new series takes its phase from its earliest time.
-    rank = times.distinct.argsort().argsort()[times.codes]
-    earliest = np.full(len(known), NEVER)
-    np.minimum.at(earliest, rows.series, rank)
-    found = phases[times.distinct.argsort()].take(earliest, mode="clip")
-    known = np.where((known == OFF_GRID) & (earliest < NEVER), found, known)
-    off = (phases == OFF_GRID)[times.codes] | (phases[times.codes] != known[rows.series])
-    problem = f"a {times.name!r} that is off the series' time grid"
-    replace(rows, dates=rank).refuse(off, problem, "Check the dates and `freq`.")
-    return dates[times.codes], known
+def _dated_actuals(rows: Rows, known: Array | None = None) -> Rows:
+    """Without the rows on closed dates, which are never forecast and have no place in a history."""
+    rows = on_dates(on_slots(rows), rows.grid.closures)
+    if closures := rows.grid.closures:
+        slots, _ = rows.grid.locate(rows.times.distinct, rows.times.name)
+        rows = rows.where(closures.are_open(slots)[rows.times.codes])
+    if len(rows.series):
+        refuse_strays(rows, known)
+    return rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,17 +16,27 @@ from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.calibration.evidence import Evidence
 from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.calibration.options import Options
+from conformalforecast.core.arrays import take_steps
 from conformalforecast.core.checks import check_count
 from conformalforecast.core.engine import CalibrationJob, Engine
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
 from conformalforecast.core.forecasts import SPREAD, Forecasts
 from conformalforecast.core.history import NO_HISTORY, History, Past
+from conformalforecast.core.overlap import fewest_own_scores
 from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.pooling import Pooling, Scope, step_profile
-from conformalforecast.frames.past import past_of_panel, read_past
+from conformalforecast.core.scales import noise_of, steadied
+from conformalforecast.frames.covariates import with_covariates
+from conformalforecast.frames.dating import Calibrated
+from conformalforecast.frames.naming import Names, find_model, model_quantile_column
+from conformalforecast.frames.panel import Panel
+from conformalforecast.frames.past import past_of, past_of_panel
 from conformalforecast.frames.pivot import read_backtest
-from conformalforecast.frames.reader import Rows, read_rows
-from conformalforecast.frames.schema import Names, Schema, find_model, model_quantile_column
+from conformalforecast.frames.reader import read_forecast_rows
+from conformalforecast.frames.rows import Rows
+from conformalforecast.frames.schema import Schema
+from conformalforecast.methods.season import find_season
+from conformalforecast.methods.windows import choose_windows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,17 +162,19 @@ class Method(Options):
     def calibrate_cv(
         self,
         forecaster: ForecasterAdapter,
-        n_windows: int = 24,
+        n_windows: int | None = None,
         *,
-        step_size: int = 1,
+        step_size: int | None = None,
         refit: bool | int = False,
     ) -> Calibrator:
         """Backtest a forecaster on the end of its `train_df`, and calibrate on the errors.
 
         Args:
             forecaster: An adapter with a `train_df`.
-            n_windows: Windows per series. A short series keeps as many as it has.
-            step_size: Dates between one origin and the next.
+            n_windows: Windows per series. A short series keeps as many as it has. By default 24
+                or more, for whole seasons.
+            step_size: Dates between one origin and the next. By default 1 if `n_windows` is given.
+                Otherwise the origins lie up to a horizon apart, and meet each phase of the season.
             refit: Fit the model once (False), at every window (True), or every so many windows.
 
         Returns:
@@ -184,19 +197,22 @@ class Method(Options):
         """
         schema = self._adapter_schema(forecaster, None)
         inputs, panel = schema.inputs, forecaster._training_panel()
-        for name in (inputs.by, *inputs.columns):
-            if name is not None and name not in forecaster._available_columns():
+        for name in inputs._columns_read:
+            if name not in forecaster._available_columns():
                 raise InvalidInput(f"train_df has no column {name!r} that is known in advance.")
+        if n_windows is None:
+            n_windows, step_size = self._default_windows(panel, forecaster.horizon, step_size)
+        step_size = 1 if step_size is None else step_size
         self._check_windows(check_count(n_windows, "n_windows"), len(panel), forecaster.horizon)
-        cv_df = forecaster.backtest(
-            n_windows,
-            step_size=step_size,
-            refit=refit,
-            quantiles=inputs.quantiles or (forecaster._own_band() if inputs.own_band else ()),
-            partial=inputs.newest_errors,
+        quantiles = inputs.quantiles or (forecaster._own_band() if inputs.own_band else ())
+        read_by_model = forecaster.covariates if inputs.covariates is None else []
+        columns = [*inputs._columns_read, *read_by_model]
+        cv_df = forecaster._backtest_frame(
+            n_windows, step_size, refit, quantiles, inputs.newest_errors, columns
         )
-        rows = read_rows(schema, cv_df, "cv_df", cutoffs=True)
-        schema = rows.schema.for_backtest(rows.frame, forecaster.covariates)
+        rows, _ = read_forecast_rows(schema, cv_df.to_native(), "cv_df")
+        schema = rows.schema.for_backtest(rows.frame)
+        schema = with_covariates(schema, rows.frame, panel.frame, read_by_model)
         backtest, _, schema = read_backtest(schema, rows, horizon=forecaster.horizon)
         schema, past = past_of_panel(schema, panel)
         return self._calibrator(schema, backtest, past).using(forecaster)
@@ -243,19 +259,36 @@ class Method(Options):
             <Calibrator of SplitConformal(level=80): 1 series, 1 steps>
         """
         names = Names(id_col, time_col, target_col, cutoff_col)
-        rows = read_rows(
-            Schema(names), cv_df, "cv_df", required=names.keys, cutoffs=True, freq=freq
+        return self._calibrate_frames(names, cv_df, model, history, freq)
+
+    def _calibrate_frames(
+        self,
+        names: Names,
+        cv_df: Any,
+        model: str | None,
+        history: Any,
+        freq: Any,
+        read_by_model: Sequence[str] = (),
+    ) -> Calibrator:
+        required = names.cutoff, names.target
+        rows, past = read_forecast_rows(
+            Schema(names), cv_df, "cv_df", history=history, required=required, freq=freq
         )
-        present = rows.frame.columns
-        schema = rows.schema.for_method(self.inputs, find_model(model, present, names), present)
-        backtest, known, schema = _read_frames(schema.for_backtest(rows.frame), rows, history)
-        del rows  # Its codes take as much memory as the frame.
+        model = find_model(model, rows.frame, [*names.keys, *self.inputs._columns_read])
+        schema = rows.schema.for_method(self.inputs, model, rows.frame.columns)
+        schema = schema.for_backtest(rows.frame)
+        schema = with_covariates(schema, rows.frame, past.frame if past else None, read_by_model)
+        backtest, known, schema = _read_frames(schema, rows, past)
+        del rows, past  # Their codes take as much memory as the frames.
         return self._calibrator(schema, backtest, known)
 
     def _calibrate_part(self, sample: Calibrator, cv_df: Any, history: Any = None) -> Calibrator:
         """Calibrate some series of a panel, with the pools and learner fitted on a sample of it."""
-        rows = read_rows(sample._schema.for_other_series(), cv_df, "cv_df", cutoffs=True)
-        backtest, known, schema = _read_frames(rows.schema, rows, history, sample.horizon)
+        schema, calibrated = sample._schema.for_other_series(), Calibrated(sample.horizon)
+        rows, past = read_forecast_rows(
+            schema, cv_df, "cv_df", history=history, calibrated=calibrated
+        )
+        backtest, known, schema = _read_frames(rows.schema, rows, past, sample.horizon)
         return self._calibrator(schema, backtest, known, sample)
 
     def _fit_part(self, job: CalibrationJob, sample: Engine) -> Engine:
@@ -273,6 +306,21 @@ class Method(Options):
             schema = replace(panel.schema, backend=panel.frame.implementation.value)
         return schema.for_method(self.inputs, forecaster.model_name, available)
 
+    def _default_windows(
+        self, panel: Panel, horizon: int, step_size: int | None
+    ) -> tuple[int, int]:
+        season, periods = self._season(panel.schema, panel.history), panel.grid.periods()
+        cycles = [season, *(int(p) for p in periods or () if p % 1 == 0 and p != season)]
+        sharing = 1 if self.pooling == "series" else len(panel)
+        fewest = math.ceil(self._scores_needed(horizon) / sharing)
+        return choose_windows(
+            int(np.median(panel.history.lengths)), horizon, cycles, fewest, step_size
+        )
+
+    def _season(self, schema: Schema, history: History) -> int:
+        """The frequency's usual cycle, or where dates are only numbers the history's."""
+        return find_season(history) if schema.dates_in(1) is None else schema.season_length
+
     def _scores_needed(self, horizon: int) -> int:
         """The fewest scores for each step that can be calibrated on."""
         return self.scorer.needed
@@ -283,9 +331,9 @@ class Method(Options):
         if 0 < most < (needed := self._scores_needed(horizon)):
             raise self._too_few(needed, series, f"these windows give {most}")
 
-    def _plan_pooling(self, scope: Scope, horizon: int, season: int = 1) -> Pooling:
-        # Changes over one date would miss both a season and a trend.
-        lag = season if season > 1 else max(1, horizon // 2)
+    def _plan_pooling(self, scope: Scope, horizon: int, season: int | None = None) -> Pooling:
+        # Where the season is not known, changes over one date might show nothing but its swing.
+        lag = season or max(1, horizon // 2)
         return Pooling(scope, self.by is not None, self.scorer.score.unit_free, lag)
 
     def _calibrator(
@@ -304,7 +352,7 @@ class Method(Options):
         if sample is not None:
             return self._fitted(schema, backtest, known, evidence, sample._pooling, sample._engine)
         # Only a history of its own reaches back a season from the backtest's first origins.
-        season = schema.season_length if len(known.actuals) else 1
+        season = self._season(schema, known.actuals) if len(known.actuals) else None
         pooling = self._plan_pooling(self.pooling, backtest.horizon, season)
         return self._fitted(schema, backtest, known, evidence, pooling)
 
@@ -335,6 +383,14 @@ class Method(Options):
             pooling = replace(pooling, profile=profile)
         else:
             targets = pooling.scaled(targets, past.actuals, calibrating=True)
+        if not self.IS_ONLINE:
+            # An online method replays the backtest, so each window may only know its own past.
+            targets = steadied(targets, past.actuals, pooling.lag, evidence.last_date)
+        if sample is None and not reads_errors:
+            counts_overlap = pooling.scope == "auto" and not from_arrays
+            fewest = fewest_own_scores(scorer, targets) if counts_overlap else ()
+            noise = noise_of(targets, past.actuals, pooling.lag)
+            pooling = replace(pooling, fewest_own=fewest, noise=noise)
 
         # A history may run past the backtest, into what later calls will be asked to forecast.
         taught = past.between(*evidence.dates_taught()) if reads_errors else past
@@ -352,14 +408,15 @@ class Method(Options):
         keeps_paths = not from_arrays and engine._kept_backtest is None
         paths = ErrorPaths.of(targets) if keeps_paths else None
         ledger = Ledger.empty(scorer, backtest.horizon, self._expiry(schema), evidence.last_date)
+        schema = schema.with_room_for_groups()
         fitted = Calibrator(self, schema, pooling, engine, evidence, past, ledger, paths)
         fitted._remember(past, evidence.last_date)
         return fitted
 
 
 def _read_frames(
-    schema: Schema, rows: Rows, history: Any, horizon: int | None = None
+    schema: Schema, rows: Rows, history: Rows | None, horizon: int | None = None
 ) -> tuple[Forecasts, Past, Schema]:
-    schema, history_rows, known = read_past(schema, history)
-    backtest, _, schema = read_backtest(schema, rows, history_rows, horizon)
-    return backtest, known, schema
+    known = past_of(schema, history)
+    backtest, pivot, schema = read_backtest(schema, rows, history, horizon)
+    return take_steps(backtest, slice(pivot.usual)), known, schema

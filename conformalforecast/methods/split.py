@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, Arrays, RowIndex
-from conformalforecast.core.cells import CellTable, sample_rows
+from conformalforecast.core.arrays import Array, Arrays, RowIndex, sample_rows
+from conformalforecast.core.cells import CellTable
 from conformalforecast.core.distribution import Issued
 from conformalforecast.core.engine import THRESHOLD, CalibrationJob, Engine, LoadContext
 from conformalforecast.core.forecasts import ScaledForecasts
@@ -93,7 +93,8 @@ class SplitEngine(Engine):
         def look_up(number: int, part: ScaledForecasts, _: RowIndex) -> Array:
             return self._calibrated(number).look_up(self.tiers[number], self.scorer, part)
 
-        return {THRESHOLD: pooled_thresholds(self.tiers, self.scorer, forecasts, look_up)}
+        rates = self.scorer.alphas
+        return {THRESHOLD: pooled_thresholds(self.tiers, self.scorer, forecasts, look_up, rates)}
 
     def thresholds_at(self, forecasts: ScaledForecasts, rates: Array, level: int) -> Array:
         scorer = self.scorer.at_other_levels
@@ -104,7 +105,7 @@ class SplitEngine(Engine):
             return _thresholds(tier, scorer, backtest, rates).look_up(tier, scorer, part)
 
         at_rates, widest = partial(look_up, rates=rates), partial(look_up, rates=None)
-        return pooled_thresholds(self.tiers, scorer, forecasts, at_rates, widest)
+        return pooled_thresholds(self.tiers, scorer, forecasts, at_rates, rates, widest)
 
     def _calibrated(self, number: int) -> CellTable:
         """A tier's thresholds at the calibrated levels, worked out when a forecast first needs them."""

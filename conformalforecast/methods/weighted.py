@@ -160,12 +160,12 @@ class _WeightedEngine(Engine):
     def thresholds(self, forecasts: ScaledForecasts) -> Arrays:
         rates = self.scorer.alphas
         look_up = partial(self._look_up, rates=rates, levels=range(len(rates)))
-        return {THRESHOLD: pooled_thresholds(self.tiers, self.scorer, forecasts, look_up)}
+        return {THRESHOLD: pooled_thresholds(self.tiers, self.scorer, forecasts, look_up, rates)}
 
     def thresholds_at(self, forecasts: ScaledForecasts, rates: Array, level: int) -> Array:
         look_up = partial(self._look_up, rates=rates, levels=[level] * len(rates))
         widest = partial(self._look_up, rates=None, levels=[level])
-        return pooled_thresholds(self.tiers, self.scorer, forecasts, look_up, widest)
+        return pooled_thresholds(self.tiers, self.scorer, forecasts, look_up, rates, widest)
 
     def details(self, series: int) -> dict[str, Any]:
         return {"effective_sample_size": self.tables[0].effective_sizes()}
@@ -187,6 +187,8 @@ class _WeightedEngine(Engine):
             channel = min(levels[position], len(table.scores) // tails - 1) * tails + tail
             alpha = None if rates is None else float(rates[position, tail])
             thresholds[..., position, tail] = table.quantile(keys, weights, channel, alpha)
+        counts = np.append(np.diff(table.offsets), 0)[find(table.keys, keys)]
+        thresholds[self.tiers[number].is_thin(counts, np.arange(keys.shape[1]))] = np.nan
         return thresholds
 
     def _with_pools_of(self, sample: _WeightedEngine) -> Engine:

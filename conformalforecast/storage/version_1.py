@@ -34,6 +34,8 @@ _TAGS = {
 }
 _KIND = "$kind"
 _DEFAULT_EXPIRY = 30
+_FEW_GROUPS = 100
+_ALWAYS_OPEN = {"zone": "", "open_slots": "1", "closed": (), "opened": ()}
 
 
 def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
@@ -45,6 +47,8 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
     scorer = _scorer(pipeline["engine"]["scorer"]) | {
         "asymmetric": not saved["method"]["symmetric"]
     }
+    labels = {name: known["values"] for name, known in layout["categories"].items()}
+    groups = labels.get(saved["method"]["by"])
     if not is_custom:
         _check_agreement(saved["method"], pipeline)
     return {
@@ -55,10 +59,12 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
             "numeric": layout["columns"],
             "covariates": layout["covariates"],
             "band": layout["band"],
-            "labels": [[name, labels["values"]] for name, labels in layout["categories"].items()],
+            "labels": [[name, labels[name]] for name in layout["covariates"] if name in labels],
+            "groups": groups,
+            "most_groups": 2 * max(0 if groups is None else len(groups), _FEW_GROUPS),
             "library": layout["backend"],
         },
-        "grid": keys["grid"] and _fields(keys["grid"]),
+        "grid": keys["grid"] and _fields(keys["grid"]) | _ALWAYS_OPEN,
         "series": {
             "ids": keys["ids"]["values"],
             "phases": keys["phases"],
@@ -176,6 +182,8 @@ def _pooling(method: Plain, layout: Plain, pipeline: Plain) -> Plain:
         "lag": max(pipeline["lag"], 1),
         "profile": profile and profile["means"],
         "sized_by": "lowest quantile" if from_arrays and has_no_point else "point",
+        "fewest_own": (),
+        "scale_noise": (),
     }
 
 

@@ -196,6 +196,45 @@ def test_short_series_keep_the_windows_they_have(case):
     assert np.isfinite(fitted.forecast()["m-hi-95"].to_numpy()).all()
 
 
+@pytest.mark.parametrize("builder", [build_stats, build_neural])
+def test_a_library_gets_a_series_with_absent_rows_as_it_is(builder):
+    df = cases.plain().drop(index=[20, 50, 51, 110])
+    adapter, own = builder(df, "D")
+    result = SplitConformal().calibrate_cv(adapter, 15).forecast()
+    np.testing.assert_allclose(result["m"], own(), rtol=1e-6)
+    backtest = adapter.backtest(15)
+    scored = backtest.merge(df, "left", ["unique_id", "ds"])
+    np.testing.assert_array_equal(scored["y_x"], scored["y_y"])
+    assert backtest.groupby("unique_id")["cutoff"].nunique().tolist() == [13, 14, 15]
+    cases.assert_no_leak(lambda d: builder(d, "D")[0].backtest(15), df, df["ds"][49], "m")
+
+
+@pytest.mark.parametrize("builder", [build_callable, build_stats, build_ml, build_neural])
+@pytest.mark.parametrize(
+    "freq", [pd.DateOffset(months=1), pd.offsets.CustomBusinessHour()], ids=str
+)
+def test_offsets_without_a_name(builder, freq):
+    df = cases.plain().assign(
+        ds=np.tile(pd.date_range("2015-01-01 09:00", periods=60, freq=freq), 3)
+    )
+    past, future = cases.split(df)
+    adapter, own = builder(past, freq)
+    result = SplitConformal().calibrate_cv(adapter).forecast()
+    np.testing.assert_allclose(result["m"], own(), rtol=1e-6)
+    assert result["ds"].tolist() == future["ds"].tolist()
+
+
+def test_nan_is_the_models_business():
+    from mlforecast import MLForecast
+
+    df = cases.plain().assign(y=lambda f: f["y"].mask(f.index == 50))
+    adapter, own = build_stats(df, "D")
+    np.testing.assert_allclose(SplitConformal().calibrate_cv(adapter, 15).forecast()["m"], own())
+    strict = MLForecastAdapter(MLForecast({"m": cases.lightgbm()}, "D", lags=[1]), df, horizon=H)
+    with pytest.raises(InvalidInput, match="missing values, first for series 'a' at 2024-02-20"):
+        SplitConformal().calibrate_cv(strict, 15)
+
+
 def test_more_windows_than_the_data_holds(case):
     adapter, _ = case.build(cases.plain((30, 30)))
     backtest = as_pandas(adapter.backtest(1000))

@@ -198,7 +198,8 @@ def test_covariates_of_all_three_kinds(backend):
     later = pd.DataFrame({"unique_id": ["new"], "size": [0]})
     described = pd.concat([later, static]).assign(region=["n", "n", "s", "s"])
     adapter = adapt(nf, convert(df), static_df=convert(described))
-    assert adapter.covariates == adapter._available_columns() == ["price", "size", "region"]
+    assert adapter.covariates == ["price", "size"]
+    assert adapter._available_columns() == ["price", "size", "region"]
     fitted = ConformalizedQuantileRegression(level=80, by="region").calibrate_cv(adapter, 10)
 
     df, future, static = (f[f.unique_id != "b"].replace("a", "new") for f in (df, future, static))

@@ -117,7 +117,7 @@ def test_new_series_join_and_vanished_ones_expire():
         send(fitted, day, 1.0)
         send(fitted, day, 1.0, "new")
         assert np.isfinite(issue(fitted, day, ids=("a", "new"))["m-hi-90"]).all()
-    assert (fitted.expired, fitted.borrowed_ids) == (3, [])
+    assert fitted.expired == 3
     send(fitted, TODAY + 1, 1.0, "gone")
     assert fitted.coverage("series").set_index("unique_id")["n"].to_dict() == {
         "a": 54,

@@ -42,9 +42,9 @@ def test_safety_stock_is_calibrated_on_totals():
 
 def test_limits_on_totals_grow_with_the_step():
     fitted = SplitConformal(cumulative=True, bounds=(0, 1)).fit(
-        np.zeros((1, 9, 3)), np.full((1, 9, 3), 5)
+        np.zeros((1, 9, 3)), np.ones((1, 9, 3))
     )
-    assert fitted.interval(np.zeros((1, 1, 3)))[0, 0].tolist() == [[0, 1], [0, 2], [0, 3]]
+    assert fitted.interval(np.full((1, 1, 3), 0.5))[0, 0].tolist() == [[0, 1], [0, 2], [0, 3]]
 
 
 def test_a_scale_column_stretches_the_band():

@@ -38,3 +38,15 @@ def test_compare_takes_an_adapter():
         "mine": [80, 90],
         "model's own": [80, 90],
     }
+
+
+def test_methods_that_bound_different_things_are_ranked_apart():
+    cv = naive_backtest(noisy_panel(), bands=False)
+    table = compare(
+        [cf.SplitConformal(cumulative=True), cf.SplitConformal(), cf.ConformalPID()], cv
+    )
+    assert table[["bounds", "rank"]].to_numpy().tolist() == [
+        ["steps", 1],
+        ["steps", 2],
+        ["totals", 1],
+    ]

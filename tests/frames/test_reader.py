@@ -54,6 +54,15 @@ def test_other_column_names_and_empty_rows():
     assert radii(fitted.conformalize(future)) == RAMP_RADII
 
 
+def test_a_csv_file_as_pandas_reads_it_and_ids_with_spaces(tmp_path):
+    _, cv, future = ramp_frames(two_ramps().replace("b", "a "))
+    cv.to_csv(tmp_path / "cv.csv", date_format=" %Y-%m-%d")
+    fitted = SplitConformal().calibrate_frame(pd.read_csv(tmp_path / "cv.csv"), "m")
+    assert radii(fitted.conformalize(future)) == RAMP_RADII
+    with pytest.raises(cf.InvalidInput, match="spaces around it for series ' a'"):
+        fitted.conformalize(future[:3].assign(unique_id=" a"))
+
+
 def test_interval_columns_follow_nixtla():
     _, cv, future = ramp_frames(two_ramps())
     result = SplitConformal(level=[95, 80.5]).calibrate_frame(cv).conformalize(future)
@@ -112,6 +121,11 @@ def test_conformalizing_the_calibration_frame_warns():
             lambda f: f.assign(y=f["y"].mask(f["y"] >= 900, np.inf)),
             "infinite 'y' for series 'b' at 2024-01-10",
         ),
+        (lambda f: f.assign(y=f["y"].astype(str).mask(f.index == 9, "#N/A")), "such as '#N/A'"),
+        (
+            lambda f: f.assign(unique_id=f["unique_id"].mask(f.index == 3, "a ")),
+            "only by the spaces",
+        ),
         (lambda f: f.drop(columns="y"), "no column 'y'"),
         (
             lambda f: f.assign(unique_id=f["unique_id"].mask(f.index == 3)),
@@ -130,10 +144,8 @@ def test_bad_frames_get_a_clear_error(damage, message, where):
         SplitConformal().calibrate_frame(model="m", **(frames | {where: damage(frames[where])}))
 
 
-def test_gaps_wrong_frequencies_and_mixed_zones():
-    past, cv, future = ramp_frames(two_ramps())
-    with pytest.raises(cf.InvalidInput, match="'a' at 2024-01-05: no row for 2024-01-06"):
-        SplitConformal().calibrate_frame(cv, history=past.drop(index=5))
+def test_wrong_frequencies_and_mixed_zones():
+    _past, cv, future = ramp_frames(two_ramps())
     for freq in ("h", "W", "MS", "nonsense", 1):
         with pytest.raises(cf.InvalidInput, match="freq"):
             SplitConformal().calibrate_frame(cv, freq=freq)
@@ -154,7 +166,7 @@ def test_absurd_sizes_are_refused_before_allocating():
     past, cv, _ = (
         retyped(frame, lambda t: t.dt.day_of_year.astype(int)) for frame in ramp_frames(two_ramps())
     )
-    with pytest.raises(cf.InvalidInput, match="the limit is"):
+    with pytest.raises(cf.InvalidInput, match="'a' at 1000000000000"):
         SplitConformal().calibrate_frame(cv, history=past.assign(ds=past["ds"].replace(37, 10**12)))
     with pytest.raises(cf.InvalidInput, match="steps ahead"):
         SplitConformal().calibrate_frame(cv.assign(ds=cv["ds"].replace(37, 10**12)))

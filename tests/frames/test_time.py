@@ -31,10 +31,6 @@ from conformalforecast import SplitConformal
 def test_frequencies_and_zones(freq, start, tz, named):
     df = two_ramps(43, freq=freq, start=start, tz=tz)
     past, cv, future = ramp_frames(df)
-    if freq == "SMS" and not named:
-        with pytest.raises(cf.InvalidInput, match="freq"):
-            SplitConformal().calibrate_frame(cv, "m", history=past)
-        return
     given = freq if named else None
     assert (
         radii(

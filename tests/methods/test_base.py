@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from panels import METHODS, noisy_panel, split_backtest, two_ramps
 
 import conformalforecast as cf
-from conformalforecast.frames import reader
+from conformalforecast.frames import shape
 
 
 @pytest.mark.parametrize("method", [m for m in METHODS if not issubclass(m, cf.OnlineMethod)])
@@ -28,13 +28,13 @@ def test_a_part_of_a_panel_gets_the_intervals_of_the_whole(method, options):
 
 
 def test_each_frame_is_validated_once(monkeypatch):
-    names, read_frame = [], reader.read_frame
+    names, read_frame = [], shape.read_frame
 
     def counted(native, name, *rest):
         names.append(name)
         return read_frame(native, name, *rest)
 
-    monkeypatch.setattr(reader, "read_frame", counted)
+    monkeypatch.setattr(shape, "read_frame", counted)
     df = two_ramps()
     cv, future = split_backtest(df, 3)
     fitted = cf.SplitConformal().calibrate_frame(cv, "m", history=df)

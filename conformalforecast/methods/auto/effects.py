@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from conformalforecast.core.arrays import Array, Arrays
+from conformalforecast.core.forecasts import BLANK_LABEL, UNKNOWN_LABEL
 from conformalforecast.core.saved import Saved
 from conformalforecast.methods.auto.network.scaling import Bend, tamed
 from conformalforecast.methods.auto.network.statistics import averages, or_zero
@@ -34,18 +35,21 @@ class Term(Saved):
     """A numeric covariate, or one category of a covariate of labels."""
 
     TAG = "term"
-    KEYS = ("column", "category", "mean", "deviation", "curved")
+    KEYS = ("column", "category", "mean", "deviation", "curved", "knows_blank")
 
     column: str
     category: int | None
     mean: float
     deviation: float
     is_curved: bool
+    knows_blank: bool = False
+    """Whether nulls were common enough to be a category. Otherwise a null is a missing value."""
 
     def read(self, values: Array) -> Array:
         """As standard scores of the panel."""
         if self.category is not None:
-            values = np.where(np.isnan(values), np.nan, values == self.category)
+            is_known = values >= BLANK_LABEL if self.knows_blank else values > BLANK_LABEL
+            values = np.where(is_known, values == self.category, np.nan)
         return (values - self.mean) / self.deviation
 
 
@@ -53,13 +57,18 @@ def terms_of(covariates: Mapping[str, tuple[Array, bool]]) -> list[Term]:
     """From each column's values and whether they are labels. A constant column has no term."""
     terms: list[Term] = []
     for column, (values, is_label) in covariates.items():
+        values = values[values != UNKNOWN_LABEL] if is_label else values
         values = values[~np.isnan(values)]
         distinct, counts = np.unique(values, return_counts=True)
         if len(distinct) > 1 and is_label:
-            for index in np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]:
+            commonest = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
+            knows_blank = BLANK_LABEL in distinct[commonest]
+            for index in commonest:
                 share = float(counts[index] / len(values))
                 deviation = (share * (1 - share)) ** 0.5
-                terms.append(Term(column, int(distinct[index]), share, deviation, False))
+                terms.append(
+                    Term(column, int(distinct[index]), share, deviation, False, knows_blank)
+                )
         elif len(distinct) > 1:
             is_curved = len(distinct) > 2 and sum(t.is_curved for t in terms) < _MOST_CURVES
             terms.append(Term(column, None, float(values.mean()), float(values.std()), is_curved))

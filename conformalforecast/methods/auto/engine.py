@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, Arrays, in_threads, stack_tables
-from conformalforecast.core.cells import sample_rows
+from conformalforecast.core.arrays import Array, Arrays, in_threads, sample_rows, stack_tables
 from conformalforecast.core.distribution import Distribution, Issued
 from conformalforecast.core.engine import THRESHOLD, Engine, LoadContext, Outcomes
 from conformalforecast.core.errors import UnreadableFile
@@ -22,9 +21,16 @@ from conformalforecast.methods.auto.errors import PastErrors
 from conformalforecast.methods.auto.evidence import worth
 from conformalforecast.methods.auto.network import model
 from conformalforecast.methods.auto.notes import notes_of, trial_of
-from conformalforecast.methods.auto.sources import MATURITY, UNIT, Sources, has_history
+from conformalforecast.methods.auto.sources import (
+    MATURITY,
+    OFFSETS,
+    UNIT,
+    Sources,
+    has_history,
+    lacks_panel,
+)
 from conformalforecast.methods.auto.tracker import Tracker
-from conformalforecast.methods.auto.weights import MEMORY, Trial, Weights, reach_of
+from conformalforecast.methods.auto.weights import MEMORY, PANEL, Trial, Weights, reach_of
 
 # A date counts as few independent outcomes, so a sample of its cells teaches as much as all of them.
 _CELLS_PER_DATE = 4_000
@@ -32,7 +38,7 @@ _CELLS_AT_ONCE = 20_000
 
 # The last axis of the scores.
 ERROR, SCALED_ERROR, IS_ON_FLOOR = range(3)
-_SAVED = "sources", "rhythm", "errors", "weights", "tracker", "held_out_scores"
+_SAVED = "sources", "rhythm", "errors", "weights", "tracker", "held_out_scores", "blind_tracker"
 
 
 @dataclass
@@ -41,7 +47,7 @@ class BlendEngine(Engine):
 
     TAG = "blend"
     ADAPTS: ClassVar[bool] = True
-    _LEARNED = "errors", "weights", "tracker"
+    _LEARNED = "errors", "weights", "tracker", "blind_tracker"
 
     sources: Sources
     rhythm: Rhythm
@@ -49,6 +55,8 @@ class BlendEngine(Engine):
     weights: Weights
     tracker: Tracker
     held_out_scores: dict[str, float]
+    blind_tracker: Tracker | None = None
+    """For cells that lack a covariate. Their blend has other sources, and so other ranks."""
 
     def __post_init__(self) -> None:
         self._memory = self.sources.historian.memory
@@ -59,7 +67,16 @@ class BlendEngine(Engine):
         return {THRESHOLD: self.thresholds_at(forecasts, self.scorer.alphas, 0)}
 
     def thresholds_at(self, forecasts: ScaledForecasts, rates: Array, level: int) -> Array:
-        return self.tracker.thresholds(self.scorer, forecasts.series, forecasts.group, rates)
+        asked = self.scorer, forecasts.series, forecasts.group, rates
+        found = self.tracker.thresholds(*asked)
+        if self.blind_tracker is None or OFFSETS not in forecasts.columns:
+            return found
+        is_blind = self.scorer.worst_of_path(lacks_panel(forecasts) & forecasts.is_forecast)
+        if is_blind.any():
+            found = np.where(
+                is_blind[..., None, None], self.blind_tracker.thresholds(*asked), found
+            )
+        return found
 
     def learn(self, outcomes: Outcomes) -> None:
         sample = outcomes.take(sample_rows(np.arange(len(outcomes.date)), _CELLS_PER_DATE))
@@ -80,7 +97,18 @@ class BlendEngine(Engine):
         mixed = self.weights.mix(trial.opinions)
         ranks = trial.ranks(mixed.centre, mixed.width).reshape(len(outcomes.date), -1, 1)
         scores = self.scorer.by_tail(-ranks, ranks)[:, 0, 0]
-        self.tracker.add(scores, outcomes.series, outcomes.group, outcomes.step, outcomes.date)
+        is_blind = np.isnan(trial.opinions.widths[:, PANEL]).reshape(len(scores), -1).any(axis=1)
+        is_blind &= self.blind_tracker is not None
+        for tracker, is_its in ((self.tracker, ~is_blind), (self.blind_tracker, is_blind)):
+            if tracker is not None and len(rows := np.flatnonzero(is_its)):
+                group = None if outcomes.group is None else outcomes.group[rows]
+                tracker.add(
+                    scores[rows],
+                    outcomes.series[rows],
+                    group,
+                    outcomes.step[rows],
+                    outcomes.date[rows],
+                )
 
     def trial(self, outcomes: Outcomes) -> Trial:
         series, step, date = self._cells(outcomes)
@@ -150,7 +178,7 @@ class BlendEngine(Engine):
         issued, blends = zip(*in_threads(issue, blocks), strict=True)
 
         def edges_at(rates: Array, level: int) -> Array:
-            found = self.thresholds_at(forecasts, rates, level)
+            found = self.thresholds_at(asked, rates, level)
             parts = zip(blends, blocks, strict=True)
             return np.concatenate([b.edges(self.scorer, rates, found[rows]) for b, rows in parts])
 

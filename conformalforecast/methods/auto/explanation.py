@@ -118,9 +118,9 @@ def _missing(engine: BlendEngine, asked: ScaledForecasts, is_out: Array) -> Arra
         "the latest actual": stale == 1,
     }
     lacks |= {f"the latest {n:.0f} actuals": stale == n for n in np.unique(stale[stale > 1])}
-    for name in historian.columns:
-        values = asked.columns.get(name, np.nan)
-        lacks[f"the covariate {name.removeprefix(COVARIATE)}"] = np.isnan(values)
+    for term in historian.effects.terms if historian.effects else ():
+        values = term.read(asked.columns.get(term.column, np.array(np.nan)))
+        lacks[f"the covariate {term.column.removeprefix(COVARIATE)}"] = np.isnan(values)
     missing = np.full(asked.point.shape, "", object)
     for name, is_lacking in lacks.items():
         cells = np.broadcast_to(is_lacking, missing.shape)

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, places_from_end, stack_tables
-from conformalforecast.core.cells import sample_rows
+from conformalforecast.core.arrays import Array, places_from_end, sample_rows, stack_tables
 from conformalforecast.core.distribution import Issued
 from conformalforecast.core.engine import CalibrationJob, Outcomes
 from conformalforecast.core.forecasts import ScaledForecasts
@@ -17,12 +16,18 @@ from conformalforecast.methods.auto.engine import BlendEngine
 from conformalforecast.methods.auto.errors import PastErrors
 from conformalforecast.methods.auto.historian import Historian
 from conformalforecast.methods.auto.network.cycles import short_season
-from conformalforecast.methods.auto.season import find_season
-from conformalforecast.methods.auto.sources import MATURITY, UNIT, Sources, one_blas_thread
+from conformalforecast.methods.auto.sources import (
+    MATURITY,
+    UNIT,
+    Sources,
+    one_blas_thread,
+    without_panel,
+)
 from conformalforecast.methods.auto.study import Stage, study
 from conformalforecast.methods.auto.support import Support
 from conformalforecast.methods.auto.tracker import Tracker
 from conformalforecast.methods.auto.weights import Weights
+from conformalforecast.methods.season import find_season
 
 # Older windows have faded from every memory.
 _MOST_WINDOWS = 2_000
@@ -65,8 +70,7 @@ def fit(
     outcomes = outcomes.take(sample_rows(np.arange(len(outcomes.date)), cells))
     engine.weights = Weights.fit(engine.trial(outcomes), engine.worth(outcomes))
     # The blend's shape depends on the weights, so it is worked out again.
-    outcomes = _outcomes(engine, asked, error_sums)
-    engine.track(outcomes)
+    outcomes = _start_tracking(engine, job, asked, error_sums)
     engine.held_out_scores = explanation.held_out_scores(engine, engine.trial(outcomes))
     return engine
 
@@ -79,9 +83,21 @@ def fit_part(job: CalibrationJob, sample: BlendEngine) -> BlendEngine:
     rhythm = Rhythm.of(backtest, sample.sources.historian.season)
     engine = replace(sample, errors=errors, rhythm=rhythm)
     if job.tiers[-1].per_series:
-        engine.tracker = _tracker(job)
-        engine.track(_outcomes(engine, engine._prepare(backtest.take(rows), job.past), error_sums))
+        _start_tracking(engine, job, engine._prepare(backtest.take(rows), job.past), error_sums)
     return engine
+
+
+def _start_tracking(
+    engine: BlendEngine, job: CalibrationJob, asked: ScaledForecasts, error_sums: Array
+) -> Outcomes:
+    """Give the engine new trackers with the ranks of the held-out rows, whose outcomes it returns."""
+    engine.tracker, engine.blind_tracker = _tracker(job), None
+    outcomes = _outcomes(engine, asked, error_sums)
+    engine.track(outcomes)
+    if engine.sources.historian.columns:
+        engine.blind_tracker = _tracker(job)
+        engine.track(_outcomes(engine, without_panel(asked), error_sums))
+    return outcomes
 
 
 def _held_out_rows(job: CalibrationJob) -> tuple[ScaledForecasts, Array]:

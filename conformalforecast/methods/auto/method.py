@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from conformalforecast.core.checks import check_count
 from conformalforecast.core.engine import CalibrationJob, Engine
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.frames.schema import Inputs
+from conformalforecast.core.history import History
+from conformalforecast.frames.schema import Inputs, Schema
 from conformalforecast.methods.auto import fitting
 from conformalforecast.methods.auto.base import LearnedMethod
 
@@ -28,8 +29,8 @@ class AutoConformal(LearnedMethod):
         season_length: The series' cycle. By default it comes from the frequency, or for
             whole-number dates from the history. A week of hours is read as days within weeks, and a
             year of days as weeks within years.
-        covariates: The columns to learn from, which must be known at the origin. By default every
-            further column of the frame, or those that an adapter knows in advance.
+        covariates: The columns to learn from, which must be known at the origin. By default none, or
+            with an adapter those that its model reads in advance.
         integer: Whether bounds are whole numbers. By default they are where all actuals are.
 
     Raises:
@@ -70,6 +71,9 @@ class AutoConformal(LearnedMethod):
     def inputs(self) -> Inputs:
         covariates = None if self.covariates is None else tuple(self.covariates)
         return replace(super().inputs, covariates=covariates, own_band=True)
+
+    def _season(self, schema: Schema, history: History) -> int:
+        return self.season_length or super()._season(schema, history)
 
     def fit_engine(self, job: CalibrationJob) -> Engine:
         historian = fitting.historian_for(job, self.season_length, reads_errors=False)

@@ -28,7 +28,7 @@ FARTHEST, STALENESS = "auto:farthest", "auto:staleness"
 MATURITY = "auto:maturity"
 """(row, 1): from 0 to 1 as a history grows long enough to go by."""
 
-_OWN, _PRETRAINED = 0, 1
+_OWN, _PRETRAINED, _PANEL = range(3)
 _FEWEST_FOR_A_RANGE = 20
 # Its square still fits in single precision.
 _LARGEST = 1e12
@@ -152,6 +152,18 @@ def in_unit(values: Array, unit: Array) -> Array:
 def has_history(asked: ScaledForecasts) -> Array:
     """The (row, step) cells for which the networks had something to read."""
     return ~np.isnan(asked.columns[OFFSETS][:, :, _PRETRAINED, 0])
+
+
+def lacks_panel(asked: ScaledForecasts) -> Array:
+    """The (row, step) cells from which the tuned network drops out."""
+    return np.isnan(asked.columns[OFFSETS][:, :, _PANEL, 0])
+
+
+def without_panel(asked: ScaledForecasts) -> ScaledForecasts:
+    """The answers as they would be if every row lacked a covariate."""
+    offsets = asked.columns[OFFSETS].copy()
+    offsets[:, :, _PANEL] = np.nan
+    return replace(asked, columns=asked.columns | {OFFSETS: offsets})
 
 
 @cache

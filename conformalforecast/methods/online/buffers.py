@@ -82,6 +82,13 @@ class Buffer(ABC):
     def replace(self, cells: Array, old: Array, new: Array) -> None:
         _kernels().swap(_rows(self.ring), self.counts, cells, old, new)
 
+    def unless_thin(self, found: Array, cells: Array) -> Array:
+        """What was found in (row, step) cells, with NaN where their scores overlap too much."""
+        if (tier := self.index.tier).fewest:
+            counts = np.minimum(self.counts[cells], self.capacity)
+            found[tier.is_thin(counts, np.arange(cells.shape[1]))] = np.nan
+        return found
+
     def largest(self, cells: Array) -> Array:
         """The largest score in each channel of these cells, or NaN where there is none."""
         distinct, position = np.unique(cells, return_inverse=True)

@@ -191,17 +191,18 @@ class OnlineEngine(Engine):
             if found.ndim == 5:
                 is_served = ~np.isnan(found[..., -1:])
                 found = np.where(is_served, np.fmin(found, np.inf), np.nan)
-            return found
+            return buffer.unless_thin(found, cells)
 
+        nominal = rates if is_shared else self.scorer.alphas
         widest = partial(self._largest, level=level or 0) if nested else None
-        return pooled_thresholds(self.tiers, self.scorer, forecasts, look_up, widest)
+        return pooled_thresholds(self.tiers, self.scorer, forecasts, look_up, nominal, widest)
 
     def _largest(self, number: int, forecasts: ScaledForecasts, _: RowIndex, level: int) -> Array:
         """The (row, step, 1, tail) largest score that a tier holds for one level's band."""
         buffer = self.buffers[number]
         channels = _channels((1, self.scorer.alphas.shape[1]), buffer.channels, level)
         cells = buffer.index.find(forecasts.series, forecasts.group)
-        return buffer.largest(cells)[:, :, None, channels]
+        return buffer.unless_thin(buffer.largest(cells)[:, :, None, channels], cells)
 
     def _edges_at(self, issued: Issued, rates: Array, level: int) -> Array:
         """The recent scores' edges, moved as the rule has moved those of the calibrated level."""
@@ -212,7 +213,10 @@ class OnlineEngine(Engine):
         if (is_infinite := after == np.inf).any():
             # The lower levels widen too, as far as they would if this one stopped at its largest score.
             largest = partial(self._largest, level=level)
-            largest_score = pooled_thresholds(self.tiers, self.scorer, forecasts, largest)
+            own_rates = self.scorer.alphas[level, None]
+            largest_score = pooled_thresholds(
+                self.tiers, self.scorer, forecasts, largest, own_rates
+            )
             after = np.where(is_infinite, np.fmax(largest_score, before), after)
         edges = with_feedback(*(self.scorer.edges(forecasts, t) for t in (asked, before, after)))
         if (is_new := np.isnan(before + after).any(axis=-1, keepdims=True)).any():

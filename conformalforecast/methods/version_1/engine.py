@@ -13,8 +13,9 @@ from conformalforecast.core.distribution import Distribution, Issued, with_feedb
 from conformalforecast.core.engine import THRESHOLD, Engine, LoadContext, Outcomes
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.history import Past
-from conformalforecast.core.pooling import CHANGE, first_served
+from conformalforecast.core.pooling import first_served
 from conformalforecast.core.saved import State
+from conformalforecast.core.scales import CHANGE
 from conformalforecast.core.scores import AbsoluteResidual, QuantileScore
 from conformalforecast.methods.version_1.strategies import LearnedBand, Strategy
 

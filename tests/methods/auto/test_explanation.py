@@ -17,7 +17,7 @@ FUTURE = FUTURE.drop(columns="y")
 
 @pytest.fixture(scope="module")
 def fitted():
-    return cf.AutoConformal(level=[80, 90]).calibrate_frame(CV, "m")
+    return cf.AutoConformal(level=[80, 90], covariates=["price"]).calibrate_frame(CV, "m")
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -66,7 +66,7 @@ def test_the_median_is_the_calibrated_one(options):
 @pytest.mark.parametrize(
     ("change", "missing", "dropped"),
     [
-        (lambda frame: frame.drop(columns="price"), "the covariate price", ["panel"]),
+        (lambda frame: frame.assign(price=np.nan), "the covariate price", ["panel"]),
         (lambda frame: frame.filter(regex="^(?!m-)"), "the model's own band", ["model"]),
         (lambda frame: frame.head(3).assign(unique_id="new"), "any recent history", SOURCES[2:]),
     ],
@@ -111,8 +111,10 @@ def test_it_asks_the_forecaster_and_keeps_to_polars():
 
 def test_a_result_that_has_lost_the_models_band_is_refused():
     fitted = cf.AutoConformal().calibrate_frame(CV, "m")
+    result = fitted.conformalize(FUTURE)
+    pd.testing.assert_frame_equal(fitted.explain(result), fitted.explain(FUTURE))
     with pytest.raises(cf.InvalidInput, match="this calibrator issued"):
-        fitted.explain(fitted.conformalize(FUTURE))
+        fitted.explain(result.filter(regex="^(?!m-raw)"))
     bare_cv, bare = (frame.filter(regex="^(?!m-)") for frame in (CV, FUTURE))
     fitted = cf.AutoConformal().calibrate_frame(bare_cv, "m")
     pd.testing.assert_frame_equal(fitted.explain(fitted.conformalize(bare)), fitted.explain(bare))

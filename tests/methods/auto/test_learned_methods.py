@@ -38,14 +38,14 @@ def test_it_learns_what_the_forecaster_missed_and_leaves_the_point_alone():
 
 def test_a_promotion_column_is_used_when_present_and_done_without_when_not():
     df, cv, holdout = promotions()
-    fitted = AutoConformal().calibrate_frame(cv, "m", history=df)
+    fitted = AutoConformal(covariates=["promo"]).calibrate_frame(cv, "m", history=df)
     assert fitted.details["covariates"] == ["promo"]
     assert fitted.details["strategy"].endswith("with promo")
     by_promo = evaluate_frame(replay(fitted, holdout)).to_frame("promo")
     assert_allclose(by_promo["coverage"], 0.9, atol=0.03)
-    without = evaluate_frame(replay(fitted, holdout.drop(columns="promo")))
+    without = evaluate_frame(replay(fitted, holdout.assign(promo=None)))
     assert without.marginal_coverage == pytest.approx(0.9, abs=0.02)
-    assert "promo" not in AutoConformal(covariates=[]).calibrate_frame(cv, "m").details["strategy"]
+    assert "promo" not in AutoConformal().calibrate_frame(cv, "m").details["strategy"]
 
 
 def test_intermittent_demand_is_covered():
@@ -170,7 +170,9 @@ def test_the_level_holds_after_a_shift_at_any_pace(every):
 def test_covariates_of_past_forecasts_are_kept_for_later_ones(tmp_path):
     df, cv, holdout = promotions()
     past = df[df["ds"] <= cv["ds"].max()]
-    told, untold = (AutoConformal().calibrate_frame(cv, "m", history=past) for _ in range(2))
+    told, untold = (
+        AutoConformal(covariates=["promo"]).calibrate_frame(cv, "m", history=past) for _ in range(2)
+    )
     untold.save(tmp_path / "state")
     holdout = holdout[holdout["cutoff"] < holdout["cutoff"].unique()[6]]
     expected = bounds_of(replay(told, holdout))
@@ -181,7 +183,9 @@ def test_covariates_of_past_forecasts_are_kept_for_later_ones(tmp_path):
 
 def test_a_later_covariate_or_actual_in_the_history_changes_nothing():
     df, cv, holdout = promotions()
-    fitted = AutoConformal().calibrate_frame(cv, "m", history=df[df["ds"] <= cv["ds"].max()])
+    fitted = AutoConformal(covariates=["promo"]).calibrate_frame(
+        cv, "m", history=df[df["ds"] <= cv["ds"].max()]
+    )
     future = holdout[holdout["cutoff"] == holdout["cutoff"].min()].drop(columns="y")
     is_later = df["ds"] > future["cutoff"].min()
     changed = df.assign(y=df["y"].mask(is_later, 1e6), promo=df["promo"].mask(is_later, "on"))
@@ -267,7 +271,8 @@ def test_a_history_that_runs_past_the_backtest_teaches_nothing_of_later_dates():
     is_later = df["ds"] > future["cutoff"].min()
     changed = df.assign(y=df["y"].mask(is_later, 0), promo=df["promo"].mask(is_later, "on"))
     cut, whole = (
-        AutoConformal().calibrate_frame(cv, "m", history=h) for h in (df[~is_later], changed)
+        AutoConformal(covariates=["promo"]).calibrate_frame(cv, "m", history=h)
+        for h in (df[~is_later], changed)
     )
     assert_array_equal(bounds_of(cut.conformalize(future)), bounds_of(whole.conformalize(future)))
 

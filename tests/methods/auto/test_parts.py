@@ -16,8 +16,8 @@ from conformalforecast.methods.auto.effects import Regression, terms_of
 from conformalforecast.methods.auto.errors import PastErrors
 from conformalforecast.methods.auto.evidence import worth
 from conformalforecast.methods.auto.network import model
-from conformalforecast.methods.auto.season import find_season
 from conformalforecast.methods.auto.weights import Opinions, Trial, Weights
+from conformalforecast.methods.season import find_season
 
 
 def test_a_date_is_worth_the_same_however_often_it_was_forecast():

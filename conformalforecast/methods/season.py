@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from conformalforecast.core.arrays import ratio
-from conformalforecast.core.cells import sample_rows
+from conformalforecast.core.arrays import ratio, sample_rows
 from conformalforecast.core.history import History
 from conformalforecast.methods.auto.network.statistics import changes, or_zero, quantiles
 

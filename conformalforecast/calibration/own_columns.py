@@ -1,0 +1,74 @@
+"""Keeping the model's own interval columns apart from the calibrated ones in a result."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from conformalforecast.calibration.ledger import Ledger
+from conformalforecast.calibration.options import Options
+from conformalforecast.calibration.reading import Reading
+from conformalforecast.core.arrays import Array, Arrays
+from conformalforecast.core.errors import InvalidInput
+from conformalforecast.frames.columns import Frame, is_numeric, numbers, with_arrays
+from conformalforecast.frames.naming import (
+    has_raw_columns,
+    quantile_columns,
+    raw_name,
+    raw_names,
+)
+from conformalforecast.frames.schema import Schema
+
+
+def set_apart(
+    reading: Reading, method: Options, ledger: Ledger, bounds: Array, added: Arrays
+) -> Frame:
+    """The frame that calibrated columns are added to, given the `bounds` at the calibrated levels.
+
+    An earlier result with no raw columns is known by its values: they are those that it gets now,
+    or those that the ledger holds.
+    """
+    frame, schema = reading.shown, reading.schema
+    present = raw_names(frame.columns, schema.model)
+    if present and not has_raw_columns(frame.columns, schema.model):
+        if not _are_read(present, schema):
+            is_same = all(name in added and _holds(frame, name, added[name]) for name in present)
+            if is_same or _was_issued(reading, method, ledger):
+                frame = frame.drop(present)
+        elif has_lost_inputs(reading, method, ledger, bounds[:, :, -1]):
+            raise InvalidInput(
+                "forecast_df holds intervals that this calibrator issued, and not the model's own, "
+                "which they came from. Give it the model's forecast, or call `forecast` again."
+            )
+    return renamed(frame, schema, added) if reading.has_own_rows else frame
+
+
+def renamed(frame: Frame, schema: Schema, added: Collection[str]) -> Frame:
+    """With the model's own interval columns named as raw, or without those of an earlier result."""
+    model = schema.model
+    present = raw_names(frame.columns, model)
+    if has_raw_columns(frame.columns, model):
+        return frame.drop(present)
+    # Empty raw columns keep a later call from taking ours for the band that this frame lacked.
+    lacking = [] if present else [name for name in schema.band if name in added]
+    blank = {raw_name(name, model): np.full(len(frame), np.nan) for name in lacking}
+    return with_arrays(frame.rename(present), blank)
+
+
+def has_lost_inputs(reading: Reading, method: Options, ledger: Ledger, widest: Array) -> bool:
+    """Whether the frame shows what was issued, and no longer leads to those (row, step, 2) bounds."""
+    return _was_issued(reading, method, ledger) and not reading.shows(method.levels[-1], widest)
+
+
+def _was_issued(reading: Reading, method: Options, ledger: Ledger) -> bool:
+    return reading.shows(method.levels[-1], ledger.widest_bounds(reading.forecasts))
+
+
+def _are_read(columns: Collection[str], schema: Schema) -> bool:
+    read = {*schema.inputs.quantiles, *schema.band_levels}
+    return bool(quantile_columns(columns, schema.model).keys() & read)
+
+
+def _holds(frame: Frame, name: str, values: Array) -> bool:
+    return is_numeric(frame[name]) and np.allclose(numbers(frame[name]), values, 1e-6, 0, True)

@@ -1,0 +1,81 @@
+"""Frames that keep their keys in the index, or hold one series and no ids."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import narwhals.stable.v2 as nw
+
+from conformalforecast.frames.columns import Frame, read_frame, require_columns, without_empty_rows
+from conformalforecast.frames.schema import LONE_ID, Schema
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The key columns that a user's frame lacked, and that were added to read it."""
+
+    levels: dict[str, Any] = field(default_factory=dict)
+    """The name of the index level that each came from."""
+    missing_id: tuple[str, ...] = ()
+    periods: dict[str, Any] = field(default_factory=dict)
+    """The frequency of each level that held periods."""
+
+    def of_same_rows(self, frame: Frame) -> Any:
+        """A result that has the user's rows, and so still their index."""
+        added = [*self.levels, *self.missing_id]
+        return (frame.drop(added, strict=False) if added else frame).to_native()
+
+    def of_new_rows(self, frame: Frame) -> Any:
+        """A result with rows of our own making."""
+        native = frame.drop(self.missing_id).to_native()
+        levels = {column: name for column, name in self.levels.items() if column in frame.columns}
+        if not levels:
+            return native
+        periods = {column: native[column].dt.to_period(f) for column, f in self.periods.items()}
+        return native.assign(**periods).set_index(list(levels)).rename_axis(list(levels.values()))
+
+
+def open_frame(
+    schema: Schema, native: Any, name: str, required: Sequence[str]
+) -> tuple[Frame, Shape]:
+    """The user's frame with all its keys as columns, and without empty rows.
+
+    A pandas Series stands for the last of the `required` columns, or else for the forecast.
+    """
+    names, levels, periods = schema.names, {}, {}
+    if nw.dependencies.is_pandas_series(native):
+        native = native.to_frame(required[-1] if required else schema.model)
+    if nw.dependencies.is_pandas_dataframe(native) and (positions := _key_levels(schema, native)):
+        levels = {column: native.index.names[level] for column, level in positions.items()}
+        native = native.copy(deep=False)
+        for column, level in positions.items():
+            native[column] = native.index.get_level_values(level)
+            if column == names.time and hasattr(native[column].dtype, "freq"):
+                periods[column] = native[column].dtype.freq
+    frame = read_frame(native, name)
+    require_columns(frame, name, [*required, names.time])
+    frame = without_empty_rows(frame, names.time, [*names.keys, schema.model])
+    if names.id in frame.columns:
+        return frame, Shape(levels, (), periods)
+    only_id = schema.ids.tolist()[0] if len(schema.ids) == 1 else LONE_ID
+    return frame.with_columns(nw.lit(only_id).alias(names.id)), Shape(levels, (names.id,), periods)
+
+
+def _key_levels(schema: Schema, native: Any) -> dict[str, int]:
+    """The level of the index for each key that is no column, in the order of the levels."""
+    import pandas as pd
+
+    names, index = schema.names, native.index
+    absent = [key for key in (names.id, names.time, names.cutoff) if key not in native.columns]
+    found = {name: level for level, name in enumerate(index.names) if name in absent}
+    dated = [
+        level
+        for level, values in enumerate(getattr(index, "levels", [index]))
+        if isinstance(values, (pd.DatetimeIndex, pd.PeriodIndex))
+        and index.names[level] not in names.keys
+    ]
+    if names.time in absent and names.time not in found and len(dated) == 1:
+        found[names.time] = dated[0]
+    return dict(sorted(found.items(), key=lambda pair: pair[1]))
