@@ -329,7 +329,7 @@ class Calibrator:
             return
         schema, engine, ledger = rows.schema, self._engine, self._ledger
         valued = rows.where(~np.isnan(rows.finite(schema.names.target)))
-        now = next_date(ledger, self._past.actuals, valued, valued.dates, are_actuals=True)
+        now = next_date(ledger, valued, valued.dates, [self._past.actuals], are_actuals=True)
         past = self._past.merged(past_of(schema, rows, arrived))
         changes = list(ledger.changes(arrived, past.actuals))
         if changes and engine._reads_errors:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.core.arrays import Array, grown
-from conformalforecast.core.history import NEVER, NO_HISTORY, History, date_range, later_of
+from conformalforecast.core.history import NEVER, History, date_range, later_of
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.time import YEAR
 
@@ -16,18 +18,12 @@ _TYPO_MARGIN_DAYS = 7
 
 
 def next_date(
-    ledger: Ledger,
-    known: History,
-    rows: Rows,
-    dates: Array,
-    *,
-    are_actuals: bool,
-    brought: History = NO_HISTORY,
+    ledger: Ledger, rows: Rows, dates: Array, histories: Sequence[History], *, are_actuals: bool
 ) -> int:
     """The date that these actuals, or the origins of these forecasts, move the clock to.
 
     Dates that leap ahead move it only if most series leap. Those that look mistyped are refused.
-    `known` is the calibrator's history, and `brought` one that came with the rows.
+    The actuals in the `histories` can bridge a leap.
     """
     year = rows.grid.dates_in(YEAR) or YEAR
     far, lifetime = max(year * _FAR_DAYS / YEAR, _FAR_DATES), ledger.horizon + ledger.expiry
@@ -36,15 +32,12 @@ def next_date(
     if (newest := int(dates.max(initial=-NEVER))) - now <= reach:
         return newest
 
-    reached = _reached(ledger, known, len(rows.schema.ids))
-    bridges = brought.coordinates()[1][~np.isnan(brought.values)]
+    reached = _reached(ledger, len(rows.schema.ids))
     # A series that leapt before, and now goes on from there, was not mistyped.
     start = dates[dates - reached[rows.series] <= reach].max(initial=now)
-    chain = np.unique(np.concatenate([[start], dates, bridges]).clip(min=start))
-    gaps = np.flatnonzero(np.diff(chain) > reach)
-    if not len(gaps) or newest <= chain[gaps[0]]:
+    before, beyond = _split_at_leap(start, dates, histories, reach)
+    if newest <= before:
         return newest
-    before, beyond = int(chain[gaps[0]]), chain[gaps[0] + 1 :]
     leaps = dates > before
     leap = int(beyond[0] - max(before, reached[rows.series[leaps]].min()))
 
@@ -64,13 +57,23 @@ def next_date(
         leaps & is_mistyped,
         f"a date that is {leap:,} dates later than all that came before",
         "It looks mistyped, so nothing was changed. If it is right, send it with those of the other "
-        "series and with earlier actuals, to `observe` or as `history`.",
+        "series and with the actuals before it, to `observe` or as `history`.",
     )
     return newest if is_majority else int(dates[~leaps].max(initial=-NEVER))
 
 
-def _reached(ledger: Ledger, known: History, count: int) -> Array:
+def _reached(ledger: Ledger, count: int) -> Array:
     """Each series' newest actual or origin."""
     issued = [batch.issued.forecasts for batch in ledger.batches]
     origins = [date_range(forecasts.series, forecasts.origin, count)[1] for forecasts in issued]
-    return grown(later_of(known.last, ledger.learned_until, *origins), count, -NEVER)
+    return grown(later_of(ledger.learned_until, ledger.observed_until, *origins), count, -NEVER)
+
+
+def _split_at_leap(
+    start: int, dates: Array, histories: Sequence[History], reach: float
+) -> tuple[int, Array]:
+    """The last date that steps within `reach` lead to from the start, and the distinct ones beyond."""
+    known = [history.coordinates()[1][~np.isnan(history.values)] for history in histories]
+    chain = np.unique(np.concatenate([[start], dates, *known]).clip(min=start))
+    last = np.append(np.diff(chain) > reach, True).argmax()
+    return int(chain[last]), chain[last + 1 :]

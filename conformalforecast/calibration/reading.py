@@ -92,9 +92,7 @@ class Reading:
         if origins is None:
             origins = implied_origins(rows, last_known, ledger.horizon)
         pivot = Pivot.of(rows, origins, ledger.horizon)
-        now = next_date(
-            ledger, past.actuals, rows, origins, are_actuals=False, brought=brought.actuals
-        )
+        now = next_date(ledger, rows, origins, [past.actuals, brought.actuals], are_actuals=False)
         forecasts, schema = read_forecasts(rows.schema, rows, pivot, history_rows)
         # The covariates of these steps are the past of later forecasts.
         brought = Past.of_covariates(forecasts).merged(brought)

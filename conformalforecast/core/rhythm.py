@@ -12,6 +12,7 @@ from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.saved import Saved
 
 _ANY = -1
+_HOURS = 24
 
 
 @dataclass(frozen=True)
@@ -42,4 +43,7 @@ class Rhythm(Saved):
     def is_broken(self, series: Array, origin: Array) -> Array:
         """Which origins fall at a point of the season that the backtest never started from."""
         phases = take_or(self.phases, series, _ANY)
-        return (phases != _ANY) & (origin % self.every != phases)
+        # A clock change moves a daily origin by an hour.
+        hour = 0 if self.every % _HOURS else self.every // _HOURS
+        is_usual = np.isin((origin - phases) % self.every, (0, hour, self.every - hour))
+        return (phases != _ANY) & ~is_usual

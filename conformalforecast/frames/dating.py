@@ -155,7 +155,7 @@ def _slots(rows: Rows) -> tuple[Array, Array]:
     replace(rows, dates=slots[times.codes]).refuse(
         off,
         f"a {times.name!r} that is off the series' time grid",
-        "Check the dates and `freq`. Round times that are only roughly regular, as with dt.round.",
+        "Check the dates and `freq`. Round times that are only roughly regular, as with dt.round or dt.to_period.",
     )
     return slots[times.codes], known
 

@@ -13,8 +13,6 @@ from numpy.typing import ArrayLike
 from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.calibration.arrays import read_arrays, read_windows
 from conformalforecast.calibration.calibrator import Calibrator
-from conformalforecast.calibration.evidence import Evidence
-from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.calibration.options import Options
 from conformalforecast.core.arrays import take_steps
 from conformalforecast.core.checks import check_count
@@ -22,10 +20,6 @@ from conformalforecast.core.engine import CalibrationJob, Engine
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
 from conformalforecast.core.forecasts import SPREAD, Forecasts
 from conformalforecast.core.history import NO_HISTORY, History, Past
-from conformalforecast.core.overlap import fewest_own_scores
-from conformalforecast.core.paths import ErrorPaths
-from conformalforecast.core.pooling import Pooling, Scope, step_profile
-from conformalforecast.core.scales import noise_of, steadied
 from conformalforecast.frames.covariates import with_covariates
 from conformalforecast.frames.dating import Calibrated
 from conformalforecast.frames.naming import Names, find_model, model_quantile_column
@@ -35,6 +29,7 @@ from conformalforecast.frames.pivot import read_backtest
 from conformalforecast.frames.reader import read_forecast_rows
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
+from conformalforecast.methods import assembly
 from conformalforecast.methods.season import find_season
 from conformalforecast.methods.windows import choose_windows
 
@@ -106,13 +101,7 @@ class Method(Options):
         schema = Schema().for_method(self.inputs, "model", list(columns))
         backtest, is_scored, schema = read_arrays(schema, predictions, truths, columns)
         schema = replace(schema, ids=np.arange(backtest.series[-1] + 1))
-        needed = self._scores_needed(backtest.horizon)
-        evidence = Evidence.of(self, schema, backtest, is_scored, needed, is_part=False)
-        # Arrays bring no new series or level later, so a pool that none needs now is never read.
-        may_borrow = self.IS_ONLINE or self.by is not None or evidence.counts.min() < needed
-        scope = "series" if self.pooling == "auto" and not may_borrow else self.pooling
-        pooling = self._plan_pooling(scope, backtest.horizon)
-        return self._fitted(schema, backtest, Past(), evidence, pooling, from_arrays=True)
+        return assembly.from_arrays(self, schema, backtest, is_scored)
 
     def calibrate(
         self,
@@ -157,7 +146,7 @@ class Method(Options):
             schema, forecaster, histories, truths, columns, NO_HISTORY, held_out=True
         )
         backtest = backtest.take(np.lexsort((backtest.origin, backtest.series)))
-        return self._calibrator(schema, backtest, Past(history)).using(forecaster)
+        return assembly.from_dated(self, schema, backtest, Past(history)).using(forecaster)
 
     def calibrate_cv(
         self,
@@ -215,7 +204,7 @@ class Method(Options):
         schema = with_covariates(schema, rows.frame, panel.frame, read_by_model)
         backtest, _, schema = read_backtest(schema, rows, horizon=forecaster.horizon)
         schema, past = past_of_panel(schema, panel)
-        return self._calibrator(schema, backtest, past).using(forecaster)
+        return assembly.from_dated(self, schema, backtest, past).using(forecaster)
 
     def calibrate_frame(
         self,
@@ -280,7 +269,7 @@ class Method(Options):
         schema = with_covariates(schema, rows.frame, past.frame if past else None, read_by_model)
         backtest, known, schema = _read_frames(schema, rows, past)
         del rows, past  # Their codes take as much memory as the frames.
-        return self._calibrator(schema, backtest, known)
+        return assembly.from_dated(self, schema, backtest, known)
 
     def _calibrate_part(self, sample: Calibrator, cv_df: Any, history: Any = None) -> Calibrator:
         """Calibrate some series of a panel, with the pools and learner fitted on a sample of it."""
@@ -289,7 +278,7 @@ class Method(Options):
             schema, cv_df, "cv_df", history=history, calibrated=calibrated
         )
         backtest, known, schema = _read_frames(rows.schema, rows, past, sample.horizon)
-        return self._calibrator(schema, backtest, known, sample)
+        return assembly.from_dated(self, schema, backtest, known, sample)
 
     def _fit_part(self, job: CalibrationJob, sample: Engine) -> Engine:
         return self.fit_engine(job)._with_pools_of(sample)
@@ -313,9 +302,7 @@ class Method(Options):
         cycles = [season, *(int(p) for p in periods or () if p % 1 == 0 and p != season)]
         sharing = 1 if self.pooling == "series" else len(panel)
         fewest = math.ceil(self._scores_needed(horizon) / sharing)
-        return choose_windows(
-            int(np.median(panel.history.lengths)), horizon, cycles, fewest, step_size
-        )
+        return choose_windows(panel.history.lengths, horizon, cycles, fewest, step_size)
 
     def _season(self, schema: Schema, history: History) -> int:
         """The frequency's usual cycle, or where dates are only numbers the history's."""
@@ -330,88 +317,6 @@ class Method(Options):
         most = windows * (1 if self.pooling == "series" else series)
         if 0 < most < (needed := self._scores_needed(horizon)):
             raise self._too_few(needed, series, f"these windows give {most}")
-
-    def _plan_pooling(self, scope: Scope, horizon: int, season: int | None = None) -> Pooling:
-        # Where the season is not known, changes over one date might show nothing but its swing.
-        lag = season or max(1, horizon // 2)
-        return Pooling(scope, self.by is not None, self.scorer.score.unit_free, lag)
-
-    def _calibrator(
-        self,
-        schema: Schema,
-        backtest: Forecasts,
-        known: Past,
-        sample: Calibrator | None = None,
-    ) -> Calibrator:
-        """From dated forecasts. With a `sample`, they are one part of a panel, and use its pools."""
-        assert backtest.actual is not None
-        is_scored = backtest.is_forecast & ~np.isnan(backtest.actual)
-        needed = self._scores_needed(backtest.horizon)
-        is_part = sample is not None
-        evidence = Evidence.of(self, schema, backtest, is_scored, needed, is_part=is_part)
-        if sample is not None:
-            return self._fitted(schema, backtest, known, evidence, sample._pooling, sample._engine)
-        # Only a history of its own reaches back a season from the backtest's first origins.
-        season = self._season(schema, known.actuals) if len(known.actuals) else None
-        pooling = self._plan_pooling(self.pooling, backtest.horizon, season)
-        return self._fitted(schema, backtest, known, evidence, pooling)
-
-    def _fitted(
-        self,
-        schema: Schema,
-        backtest: Forecasts,
-        known: Past,
-        evidence: Evidence,
-        pooling: Pooling,
-        sample: Engine | None = None,
-        *,
-        from_arrays: bool = False,
-    ) -> Calibrator:
-        """Put a backtest that is sorted by series and origin on its scales, and fit the engine."""
-        past, reads_errors = known, schema.inputs.newest_errors
-        if pooling.needs_scales or self.IS_ONLINE:
-            revealed = History.from_actuals(backtest, whole_last=reads_errors and not from_arrays)
-            errors = History.of_errors(backtest) if reads_errors else NO_HISTORY
-            past = Past(revealed, errors, Past.of_covariates(backtest).covariates).merged(known)
-            past = replace(past, actuals=past.actuals.padded(len(schema.ids)))
-
-        scorer, per_series = self.scorer, self.pooling == "series"
-        targets = scorer.targets(backtest)
-        if self.joint and (sample is None or per_series):
-            targets = replace(pooling, profile=None).scaled(targets, past.actuals, calibrating=True)
-            profile, targets = step_profile(scorer, targets, per_series=per_series)
-            pooling = replace(pooling, profile=profile)
-        else:
-            targets = pooling.scaled(targets, past.actuals, calibrating=True)
-        if not self.IS_ONLINE:
-            # An online method replays the backtest, so each window may only know its own past.
-            targets = steadied(targets, past.actuals, pooling.lag, evidence.last_date)
-        if sample is None and not reads_errors:
-            counts_overlap = pooling.scope == "auto" and not from_arrays
-            fewest = fewest_own_scores(scorer, targets) if counts_overlap else ()
-            noise = noise_of(targets, past.actuals, pooling.lag)
-            pooling = replace(pooling, fewest_own=fewest, noise=noise)
-
-        # A history may run past the backtest, into what later calls will be asked to forecast.
-        taught = past.between(*evidence.dates_taught()) if reads_errors else past
-        job = CalibrationJob(
-            scorer,
-            pooling.tiers,
-            targets,
-            taught,
-            schema.season_length,
-            from_arrays,
-            schema.grid.periods() if schema.grid else None,
-            schema.band_levels,
-        )
-        engine = self.fit_engine(job) if sample is None else self._fit_part(job, sample)
-        keeps_paths = not from_arrays and engine._kept_backtest is None
-        paths = ErrorPaths.of(targets) if keeps_paths else None
-        ledger = Ledger.empty(scorer, backtest.horizon, self._expiry(schema), evidence.last_date)
-        schema = schema.with_room_for_groups()
-        fitted = Calibrator(self, schema, pooling, engine, evidence, past, ledger, paths)
-        fitted._remember(past, evidence.last_date)
-        return fitted
 
 
 def _read_frames(

@@ -7,37 +7,43 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from conformalforecast.core.arrays import Array
+
 _USUAL_WINDOWS = 24
 # Each window costs a forecast of every series, so a longer season is only sampled.
 _MOST_WINDOWS = 100
 # The share of a history that the windows may span. The first fit needs the rest.
 _BACKTESTED = 0.6
+_FEW_SERIES = 10
 
 
 def choose_windows(
-    length: int, horizon: int, cycles: Sequence[int], fewest: int, step_size: int | None
+    lengths: Array, horizon: int, cycles: Sequence[int], fewest: int, step_size: int | None
 ) -> tuple[int, int]:
-    """The number of windows and the dates between them, for series of a typical `length`.
+    """The number of windows and the dates between them, for series of these lengths.
 
     They lie up to a horizon apart, so that their errors are new evidence, and their origins go
     through the phases of the `cycles`, of which the first is the season.
     """
-    season = cycles[0]
-    span = int(_BACKTESTED * length) - horizon
+    season, span = cycles[0], int(_BACKTESTED * np.median(lengths)) - horizon
     windows = (
-        season * math.ceil(_USUAL_WINDOWS / season) if season <= _MOST_WINDOWS else _MOST_WINDOWS
+        _MOST_WINDOWS if season > _MOST_WINDOWS else season * math.ceil(_USUAL_WINDOWS / season)
     )
     windows = max(min(windows, span + 1), _USUAL_WINDOWS, fewest)
     if step_size is not None:
         return windows, step_size
+
     wanted = max(horizon, math.ceil(season / windows))
-    steps = range(max(min(wanted + 1, span // (windows - 1)), 1), 0, -1)
 
     def shortfall(step: int) -> tuple[float, int]:
-        unmet = sum(_unmet_share(windows, step, cycle) for cycle in cycles)
-        return unmet, abs(step - wanted)
+        return sum(_unmet_share(windows, step, cycle) for cycle in cycles), abs(step - wanted)
 
-    return windows, min(steps, key=shortfall)
+    step = min(range(max(min(wanted + 1, span // (windows - 1)), 1), 0, -1), key=shortfall)
+    if len(lengths) < _FEW_SERIES:
+        # With next to no pool, more windows must make up for a step that had to be short.
+        most = min(span // step + 1, windows * wanted // step, _MOST_WINDOWS)
+        windows = max(windows, most // season * season)
+    return windows, step
 
 
 def _unmet_share(windows: int, step: int, cycle: int) -> float:

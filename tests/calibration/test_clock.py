@@ -80,7 +80,17 @@ def test_series_resume_one_at_a_time_or_with_their_history():
     assert (fitted.pending, fitted.expired) == (3, 3)
 
 
+def test_a_history_with_the_same_mistake_does_not_make_it_right():
+    fitted, df, actuals, forecasts = running()
+    mistyped = moved(actuals[:1], years=1)
+    fitted.conformalize(
+        forecasts, history=pd.concat([df[df["ds"] < actuals["ds"].min()], mistyped])
+    )
+    with pytest.raises(cf.InvalidInput, match="looks mistyped"):
+        fitted.observe(mistyped)
+
+
 def test_rows_without_a_value_do_not_move_it():
     fitted, _, actuals, _ = running()
-    fitted.observe(pd.concat([actuals, moved(actuals, days=200).assign(y=None)]))
+    fitted.observe(pd.concat([actuals, moved(actuals, days=200).assign(y=float("nan"))]))
     assert (fitted.pending, fitted.expired) == (6, 0)

@@ -114,9 +114,12 @@ def test_default_windows_are_spread_out_and_meet_every_phase(freq, season, horiz
 
 
 def test_default_windows_for_short_histories_and_high_levels():
-    assert choose_windows(30, 12, [12], 9, None) == (24, 1)
-    assert choose_windows(1000, 1, [1], 99, None) == (99, 1)
-    assert choose_windows(1000, 14, [7], 9, 7) == (28, 7)
+    assert choose_windows([30], 12, [12], 9, None) == (24, 1)
+    assert choose_windows([1000], 1, [1], 99, None) == (99, 1)
+    assert choose_windows([1000], 14, [7], 9, 7) == (28, 7)
+    # No step from 2 to 4 meets every month, so a lone series gets six years of windows.
+    assert choose_windows([144], 12, [12], 9, None) == (72, 1)
+    assert choose_windows([144] * 50, 12, [12], 1, None) == (24, 1)
 
 
 def test_one_long_walk_is_covered_with_default_windows():

@@ -1,6 +1,7 @@
 """On every calendar, a last-value forecast misses the ramps by h and 100 h at step h."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -176,6 +177,7 @@ def test_a_cutoff_belongs_to_the_last_date_at_or_before_it(freq, tz, delays, hor
     assert radii(fitted.conformalize(late(holdout))) == (holdout["y"] - holdout["m"]).tolist()
 
 
+@pytest.mark.filterwarnings("ignore::conformalforecast.SeasonWarning")
 def test_weekly_one_step_forecasts_of_daily_data_keep_the_daily_grid():
     cv = naive_backtest(two_ramps(100), 1, bands=False)
     fitted = SplitConformal().calibrate_frame(cv[cv["cutoff"].dt.day_of_week == 0][:-1])
@@ -259,6 +261,7 @@ def local_days(start, end):
     return frame.assign(cutoff=cutoffs, y=11.0 + by_day.cumcount())
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("start", ["2023-10-20", "2024-09-20"])
 @pytest.mark.parametrize("has_cutoffs", [True, False])
 def test_the_extra_steps_of_a_long_day_borrow_from_their_neighbours(start, has_cutoffs):
@@ -340,6 +343,15 @@ def test_windows_years_apart_take_no_more_memory_than_their_rows():
     )
     cv = cv.merge(pd.DataFrame({"unique_id": range(100)}), how="cross")
     assert peak_memory_of(lambda: cf.AdaptiveConformalInference().calibrate_frame(cv)) < 100e6
+
+
+def test_a_long_season_takes_no_more_memory_than_a_short_one():
+    cv = naive_backtest(noisy_panel(series=60, length=20), windows=5, bands=False)
+    short, long = (
+        peak_memory_of(partial(cf.AutoConformal(season_length=season).calibrate_frame, cv))
+        for season in (7, 10_000)
+    )
+    assert long < short + 40e6
 
 
 @given(

@@ -92,7 +92,8 @@ class Historian(Saved):
         return 1 - 1 / (1 + (count_known(values) / (cycle + _FEW_DATES)) ** 4)
 
     def blocks(self, rows: int, steps: int, past: Past) -> list[slice]:
-        dates = min(self.memory, self.history(past).lengths.max(initial=1))
+        # Tables by phase are a season long, however short the history is.
+        dates = max(min(self.memory, self.history(past).lengths.max(initial=1)), self.season)
         terms = 1 if self.effects is None else len(self.effects.terms)
         size = max(1, _BLOCK // max(dates * terms, 16 * steps))
         return [slice(start, start + size) for start in range(0, rows, size)]
