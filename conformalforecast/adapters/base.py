@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conformalforecast.adapters.origins import Origins, Prediction, progress
+from conformalforecast.adapters.origins import Origins, Prediction, Windows, progress
 from conformalforecast.core.arrays import Array, split_by
 from conformalforecast.core.capabilities import Capability, SupportsQuantiles
 from conformalforecast.core.checks import (
@@ -100,7 +100,7 @@ class ForecasterAdapter(ABC):
         self.freq, self.model_name = freq, model_name
         self._names = Names(id_col, time_col, target_col)
         self._panel = None if train_df is None else self._read_panel(train_df, "train_df", None)
-        self._backtests: dict[tuple[int, int, int], Backtest] = {}
+        self._backtests: dict[tuple[Windows, int], Backtest] = {}
 
     @abstractmethod
     def predict(self, history: Array) -> Array:
@@ -269,13 +269,12 @@ class ForecasterAdapter(ABC):
             0         a   3       2  4.0    2.0
             1         a   4       3  8.0    4.0
         """
-        frame = self._backtest_frame(n_windows, step_size, refit, quantiles, partial, None)
+        frame = self._backtest_frame(Windows(n_windows, step_size), refit, quantiles, partial, None)
         return self._training_panel().shape.of_new_rows(frame)
 
     def _backtest_frame(
         self,
-        n_windows: int,
-        step_size: int,
+        windows: Windows,
         refit: bool | int,
         quantiles: Sequence[float],
         partial: bool,
@@ -284,10 +283,11 @@ class ForecasterAdapter(ABC):
         """Like `backtest`, with all keys as columns, and these covariates or else all."""
         panel, wanted = self._training_panel(), self._read_quantiles(quantiles)
         every = int(refit) if isinstance(refit, bool) else check_count(refit, "refit", least=0)
-        key = check_count(n_windows, "n_windows"), check_count(step_size, "step_size"), every
-        shared = self._backtests.setdefault(key, Backtest(every, step_size))
+        n_windows = check_count(windows.number, "n_windows")
+        step_size = check_count(windows.step_size, "step_size")
+        shared = self._backtests.setdefault((windows, every), Backtest(every, step_size))
         origins = Origins.of_backtest(
-            panel, self.horizon, *key[:2], partial=partial or shared.partial
+            panel, self.horizon, windows, partial=partial or shared.partial
         )
         whole = origins.window < n_windows
         if not (partial or whole.any()) or not len(origins):
@@ -462,7 +462,8 @@ class ForecasterAdapter(ABC):
         # Copies both ways: a model may edit its input or reuse its output buffer.
         if points is None:
             point = read_floats(self.predict(matrix.copy()), "The forecast")
-            check_shape(point, "The forecast", series=len(matrix), step=self.horizon)
+            name = f"The forecast from histories of {matrix.shape[1]} dates"
+            check_shape(point, name, series=len(matrix), step=self.horizon)
             points = point[..., None].copy()
         if not quantiles:
             return Prediction(points, points[..., :0])

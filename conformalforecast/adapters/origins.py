@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,8 +13,22 @@ from conformalforecast.core.arrays import Array, Table, ranges
 from conformalforecast.core.checks import check_size
 from conformalforecast.frames.columns import Frame, with_arrays
 from conformalforecast.frames.panel import Panel, take_rows
+from conformalforecast.frames.time import time_column
 
 _Item = TypeVar("_Item")
+
+
+class Windows(NamedTuple):
+    """The windows of a backtest."""
+
+    number: int
+    step_size: int
+    least_share: float = 0
+    least_rows: int = 0
+
+    def warm_up(self, lengths: Array) -> Array:
+        """The rows that series of these lengths must have had by an origin."""
+        return np.maximum(self.least_share * lengths, self.least_rows)
 
 
 @dataclass(frozen=True)
@@ -43,14 +57,12 @@ class Origins:
         return cls(panel, horizon, series, dates, length, np.zeros_like(series), future)
 
     @classmethod
-    def of_backtest(
-        cls, panel: Panel, horizon: int, n_windows: int, step_size: int, *, partial: bool
-    ) -> Origins:
+    def of_backtest(cls, panel: Panel, horizon: int, windows: Windows, *, partial: bool) -> Origins:
         """The last windows of each series, as far as it has rows on their dates.
 
         `partial` adds the newer origins, whose horizons reach past the end of the data.
         """
-        history = panel.history
+        history, (n_windows, step_size, *_) = panel.history, windows
         whole = min(n_windows, int(history.lengths.max()))
         newer = (horizon - 1) // step_size if partial else 0
         # Windows are numbered back from the newest whole one, so they line up across series.
@@ -61,7 +73,10 @@ class Origins:
         dates = history.last[series] - horizon - (whole - 1 - window) * step_size
         length = panel.rows_until(series, dates)
         origins = cls(panel, horizon, series, dates, length, window + n_windows - whole)
-        return origins.take(np.flatnonzero(panel.has_row[history.positions(series, dates)]))
+        is_warm = length >= windows.warm_up(panel.by_row.lengths)[series]
+        return origins.take(
+            np.flatnonzero(panel.has_row[history.positions(series, dates)] & is_warm)
+        )
 
     def __len__(self) -> int:
         return len(self.series)
@@ -112,8 +127,13 @@ class Origins:
         return self._numbered(frame, counts).select(columns)
 
     def ahead(self, columns: Sequence[str]) -> Frame:
-        """Like `future`, with the ids of `past`."""
-        return self._numbered(self.future(columns), self.horizon)
+        """Like `future`, with the ids of `past` and the times of a library, which knows no closures."""
+        frame, panel = self.future(columns), self.panel
+        if panel.grid.closures:
+            steps = np.tile(np.arange(1, self.horizon + 1), len(self))
+            times = panel.grid.moved(self.times.repeat(self.horizon), steps)
+            frame = frame.with_columns(time_column(times, frame[panel.names.time]))
+        return self._numbered(frame, self.horizon)
 
     def _numbered(self, frame: Frame, counts: Array | int) -> Frame:
         if not self.stacked:

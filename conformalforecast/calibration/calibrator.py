@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.calibration import arrays, monitoring, own_columns, saving
-from conformalforecast.calibration.clock import next_date
+from conformalforecast.calibration.clock import confirmed, next_date
 from conformalforecast.calibration.evidence import Evidence
 from conformalforecast.calibration.ledger import Ledger, newest_errors, verdicts
 from conformalforecast.calibration.options import Options
@@ -336,8 +336,9 @@ class Calibrator:
             past = past.merged(Past(errors=newest_errors(ledger.scorer, changes)))
         if changes and engine.ADAPTS:
             ledger.teach(engine, changes, len(schema.ids), now)
-        ledger.commit(changes, arrived, now)
-        self._remember(past, arrived.last)
+        last_dates = confirmed(arrived.last, now)
+        ledger.commit(changes, last_dates)
+        self._remember(past, last_dates)
         self._schema = schema
 
     def interval(self, predictions: ArrayLike, **columns: ArrayLike) -> Array:
@@ -627,8 +628,8 @@ class Calibrator:
         """Keep intervals for `observe`. Returns each series' first origin among them, or `-NEVER`."""
         forecasts = issued.forecasts
         first_origins, _ = date_range(forecasts.series, forecasts.origin, series)
-        first_origins[first_origins == NEVER] = -NEVER
-        self._ledger.expire(first_origins, now)
+        first_origins = confirmed(first_origins, now)
+        self._ledger.expire(first_origins)
         # The actuals of calibration windows were counted then.
         is_new = forecasts.origin > take_or(self._evidence.last_origin, forecasts.series, -NEVER)
         if is_new.any():

@@ -15,6 +15,8 @@ from conformalforecast.frames.time import YEAR
 # A leap of most of a year may be a mistyped year. Dates that are only numbers count as days.
 _FAR_DAYS, _FAR_DATES = 300, 3
 _TYPO_MARGIN_DAYS = 7
+# One date of the whole panel that lies further ahead may have its day and month swapped.
+_DOUBTFUL_DAYS = 60
 
 
 def next_date(
@@ -22,8 +24,8 @@ def next_date(
 ) -> int:
     """The date that these actuals, or the origins of these forecasts, move the clock to.
 
-    Dates that leap ahead move it only if most series leap. Those that look mistyped are refused.
-    The actuals in the `histories` can bridge a leap.
+    Dates that leap ahead are refused if they look mistyped. Otherwise they move it once most series
+    or a second date confirm them. The actuals in the `histories` can bridge a leap.
     """
     year = rows.grid.dates_in(YEAR) or YEAR
     far, lifetime = max(year * _FAR_DAYS / YEAR, _FAR_DATES), ledger.horizon + ledger.expiry
@@ -34,7 +36,8 @@ def next_date(
 
     reached = _reached(ledger, len(rows.schema.ids))
     # A series that leapt before, and now goes on from there, was not mistyped.
-    start = dates[dates - reached[rows.series] <= reach].max(initial=now)
+    own = reached[rows.series]
+    start = dates[(own - now > reach) & (dates > own) & (dates - own < far)].max(initial=now)
     before, beyond = _split_at_leap(start, dates, histories, reach)
     if newest <= before:
         return newest
@@ -59,7 +62,14 @@ def next_date(
         "It looks mistyped, so nothing was changed. If it is right, send it with those of the other "
         "series and with the actuals before it, to `observe` or as `history`.",
     )
-    return newest if is_majority else int(dates[~leaps].max(initial=-NEVER))
+    is_doubtful = len(beyond) == 1 and leap > max(2 * lifetime, year * _DOUBTFUL_DAYS / YEAR)
+    is_confirmed = is_majority and not (is_doubtful and is_pending)
+    return newest if is_confirmed else int(dates[~leaps].max(initial=-NEVER))
+
+
+def confirmed(dates: Array, now: int) -> Array:
+    """Each series' date, or `-NEVER` where it is a leap that did not move the clock."""
+    return np.where(dates <= now, dates, -NEVER)
 
 
 def _reached(ledger: Ledger, count: int) -> Array:

@@ -133,10 +133,19 @@ class Ledger:
         self.now = max(self.now, now)
         no_actuals = np.full(forecasts.point.shape, np.nan)
         lesson = np.zeros((len(forecasts), self.tally.shape[1]), np.int32) if to_teach else None
-        batch = Batch(issued, no_actuals, np.full(len(forecasts), self.now), lesson)
+        batch = Batch(issued, no_actuals, np.maximum(forecasts.origin, self.now), lesson)
         kept = [older.hand_over(batch) for older in self.batches]
         self.batches = [older for older in kept if len(older.written)]
         append(self.batches, batch)
+
+    def newest_date(self) -> int:
+        """Of any actual, or any interval that is held."""
+        newest = int(later_of(self.learned_until, self.observed_until).max())
+        for forecasts in (batch.issued.forecasts for batch in reversed(self.batches)):
+            if forecasts.origin.max() + self.horizon > newest:
+                dates = forecasts.origin[:, None] + np.arange(1, self.horizon + 1)
+                newest = int(dates.max(initial=newest, where=forecasts.is_forecast))
+        return newest
 
     def widest_bounds(self, forecasts: Forecasts) -> Array:
         """(row, step, 2): what was issued for these rows at the highest level, or NaN."""
@@ -146,9 +155,9 @@ class Ledger:
             bounds[target] = batch.issued.bounds[source, :, -1]
         return bounds
 
-    def expire(self, series_now: Array, now: int) -> None:
+    def expire(self, series_now: Array) -> None:
         """Drop rows that their series has left behind, or that the whole panel has."""
-        self.now = max(self.now, min(now, int(series_now.max())))
+        self.now = max(self.now, int(series_now.max()))
         lifetime, kept = self.horizon + self.expiry, []
         for batch in self.batches:
             series, origin = batch.issued.forecasts.series, batch.issued.forecasts.origin
@@ -220,14 +229,14 @@ class Ledger:
         _, learned = date_range(fresh.series, fresh.date, series)
         self.learned_until = later_of(self.learned_until, learned)
 
-    def commit(self, changes: Sequence[Change], arrived: History, now: int) -> None:
+    def commit(self, changes: Sequence[Change], last_dates: Array) -> None:
         for change in changes:
             bounds, scorer = change.issued.bounds, self.scorer
             counts = verdicts(scorer, bounds, change.new) - verdicts(scorer, bounds, change.old)
             self.count(change.issued.forecasts.series, change.steps, counts)
             change.write(change.new)
-        self.observed_until = later_of(self.observed_until, arrived.last)
-        self.expire(arrived.last, now)
+        self.observed_until = later_of(self.observed_until, last_dates)
+        self.expire(last_dates)
         self.journal.forget(self.expiry, self.batches)
 
     def count(self, series: Array, steps: slice, counts: Array) -> None:

@@ -131,9 +131,7 @@ class Reading:
 
 
 def calibrated(ledger: Ledger) -> Calibrated:
-    issued = [batch.issued.forecasts.origin.max() + ledger.horizon for batch in ledger.batches]
-    judged = later_of(ledger.learned_until, ledger.observed_until).max()
-    return Calibrated(ledger.horizon, int(max([judged, *issued])))
+    return Calibrated(ledger.horizon, ledger.newest_date)
 
 
 def on_grid_of(rows: Rows, past: Past, schema: Schema) -> Past:

@@ -33,6 +33,9 @@ class Overrun:
             return whole, cls(len(whole), np.empty(0, dtype=np.int64), 0, 0)
         rows = np.flatnonzero(whole.is_forecast[:, horizon:].any(axis=1))
         late = take_steps(whole.take(rows), slice(extra, None))
+        # Steps before the first that is forecast may never have been calibrated.
+        is_asked = np.logical_or.accumulate(whole.is_forecast[rows], axis=1)[:, :horizon]
+        late = replace(late, point=np.where(is_asked, late.point, np.nan))
         if late.actual is not None:
             late = replace(late, actual=np.full_like(late.actual, np.nan))
         skipped = whole.point[rows, :extra].sum(axis=1, keepdims=True) if cumulative else 0

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from conformalforecast.adapters.base import ForecasterAdapter
+from conformalforecast.adapters.origins import Windows
 from conformalforecast.core.capabilities import SupportsQuantiles
 from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
@@ -170,5 +171,5 @@ def _backtest(forecaster: ForecasterAdapter, methods: list[Method], n_windows: i
             quantiles |= own & set(forecaster.available_quantiles or own)
     columns = [*forecaster.covariates, *(name for m in methods for name in m.inputs._columns_read)]
     return forecaster._backtest_frame(
-        n_windows, 1, False, sorted(quantiles), False, columns
+        Windows(n_windows, 1), False, sorted(quantiles), False, columns
     ).to_native()

@@ -21,9 +21,12 @@ _NUMERIC_VALUES = ("integer", "floating", "mixed-integer-float", "decimal", "boo
 def read_frame(native: Any, name: str) -> Frame:
     try:
         return nw.from_native(native, eager_only=True)
-    except (TypeError, nw.exceptions.DuplicateError) as error:
+    except nw.exceptions.DuplicateError as error:
+        raise InvalidInput(f"{name} has two columns of one name. {error}") from None
+    except TypeError:
         raise InvalidInput(
-            f"{name} must be a pandas or polars DataFrame (collect a lazy one first): {error}"
+            f"{name} must be a pandas or polars DataFrame (collect a lazy one first); got a "
+            f"{type(native).__name__}."
         ) from None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,13 +29,16 @@ from conformalforecast.frames.skips import (
 )
 from conformalforecast.frames.time import HOUR, check_kind, kind_of, microseconds
 
+# A history's closed hours and weekdays count unless more than a few special openings are forecast.
+_MOSTLY_OPEN = 0.95
+
 
 class Calibrated(NamedTuple):
     """What later forecasts are read against."""
 
     horizon: int
-    settled: int = -NEVER
-    """The newest date that is in use. Only later slots can be closed or opened."""
+    settled: Callable[[], int] = lambda: -NEVER
+    """Finds the newest date that is in use. Only later slots can be closed or opened."""
 
 
 def choose_grid(rows: Rows, freq: Any, history: Rows | None = None) -> Grid:
@@ -85,8 +89,10 @@ def closures_for_forecasts(rows: Rows, calibrated: Calibrated | None) -> Closure
     closures, (horizon, settled) = rows.grid.closures, calibrated or Calibrated(NEVER)
     if closures:
         slots, _ = rows.grid.locate(rows.times.distinct, rows.times.name)
+        is_closed = ~closures.are_open(slots)
+        is_too_late = is_closed & (is_closed.any() and closures.dates(slots) < settled())
         rows.refuse(
-            (~closures.are_open(slots) & (closures.dates(slots) < settled))[rows.times.codes],
+            is_too_late[rows.times.codes],
             "a forecast of a closed date",
             "Earlier forecasts skipped that date, and later ones are in use. Drop the row, or "
             "calibrate on a backtest that has such dates.",
@@ -100,15 +106,16 @@ def closures_for_forecasts(rows: Rows, calibrated: Calibrated | None) -> Closure
     if (rows.dates - origins).max() <= horizon:
         return closures
     windows = _windows(replace(rows, origins=origins))
-    return with_holidays(rows.grid, closures, windows, horizon, settled)
+    return with_holidays(rows.grid, closures, windows, horizon, settled())
 
 
 def _with_closures(grid: Grid, rows: Rows, history: Rows | None, *, is_inferred: bool) -> Grid:
     slots, _ = grid.locate(rows.times.distinct, rows.times.name)
     past = history or (rows if rows.cutoffs is None else None)
-    if is_inferred and past is not None:
-        past_slots, _ = grid.locate(past.times.distinct, past.times.name)
-        grid = replace(grid, closures=closures_of_series(grid, past_slots))
+    if past is not None:
+        pattern = closures_of_series(grid, grid.locate(past.times.distinct, past.times.name)[0])
+        if pattern.are_open(slots).mean() >= _MOSTLY_OPEN:
+            grid = replace(grid, closures=pattern)
     if rows.cutoffs is not None:
         cutoffs, _ = grid.locate(rows.cutoffs.distinct, rows.cutoffs.name)
         if cutoffs.min() < slots.min() - 1 or (np.diff(np.unique(slots)) > 1).any():

@@ -39,7 +39,10 @@ class Pivot:
         limit = horizon + rows.grid.overrun(horizon) if horizon else MAX_HORIZON
         if cells.min() < 1 or longest > limit:
             rows.refuse(
-                cells < 1, "a date that is not after its cutoff", "Check the dates and `freq`."
+                cells < 1,
+                "a date that is not after its cutoff",
+                "A cutoff must lie before the first date that is forecast, so set it to the last whole period "
+                "that the model saw. Or check `freq`.",
             )
             rows.refuse(
                 cells > limit,

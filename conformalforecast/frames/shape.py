@@ -65,15 +65,13 @@ def open_frame(
 
 def _key_levels(schema: Schema, native: Any) -> dict[str, int]:
     """The level of the index for each key that is no column, in the order of the levels."""
-    import pandas as pd
-
     names, index = schema.names, native.index
     absent = [key for key in (names.id, names.time, names.cutoff) if key not in native.columns]
     found = {name: level for level, name in enumerate(index.names) if name in absent}
     dated = [
         level
         for level, values in enumerate(getattr(index, "levels", [index]))
-        if isinstance(values, (pd.DatetimeIndex, pd.PeriodIndex))
+        if values.inferred_type in ("datetime64", "datetime", "date", "period")
         and index.names[level] not in names.keys
     ]
     if names.time in absent and names.time not in found and len(dated) == 1:

@@ -62,7 +62,7 @@ def closures_of_windows(grid: Grid, windows: Windows, *, is_inferred: bool) -> C
         weekly = _weekly_pattern(grid, np.unique(windows.slots), *runs)
         is_working_week = is_inferred and weekly.week == "1100111"
         options = [weekly] if is_working_week else [known, weekly]
-    options += [with_holidays(grid, option, windows) for option in options]
+    options += [with_holidays(grid, option, windows) for option in reversed(options)]
     return min(options, key=unevenness)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.base import ForecasterAdapter
+from conformalforecast.adapters.origins import Windows
 from conformalforecast.calibration.arrays import read_arrays, read_windows
 from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.calibration.options import Options
@@ -190,15 +190,16 @@ class Method(Options):
             if name not in forecaster._available_columns():
                 raise InvalidInput(f"train_df has no column {name!r} that is known in advance.")
         if n_windows is None:
-            n_windows, step_size = self._default_windows(panel, forecaster.horizon, step_size)
-        step_size = 1 if step_size is None else step_size
-        self._check_windows(check_count(n_windows, "n_windows"), len(panel), forecaster.horizon)
+            windows = self._default_windows(panel, forecaster.horizon, step_size)
+        else:
+            windows = Windows(
+                check_count(n_windows, "n_windows"), 1 if step_size is None else step_size
+            )
+        self._check_windows(windows.number, len(panel), forecaster.horizon)
         quantiles = inputs.quantiles or (forecaster._own_band() if inputs.own_band else ())
         read_by_model = forecaster.covariates if inputs.covariates is None else []
         columns = [*inputs._columns_read, *read_by_model]
-        cv_df = forecaster._backtest_frame(
-            n_windows, step_size, refit, quantiles, inputs.newest_errors, columns
-        )
+        cv_df = forecaster._backtest_frame(windows, refit, quantiles, inputs.newest_errors, columns)
         rows, _ = read_forecast_rows(schema, cv_df.to_native(), "cv_df")
         schema = rows.schema.for_backtest(rows.frame)
         schema = with_covariates(schema, rows.frame, panel.frame, read_by_model)
@@ -295,14 +296,11 @@ class Method(Options):
             schema = replace(panel.schema, backend=panel.frame.implementation.value)
         return schema.for_method(self.inputs, forecaster.model_name, available)
 
-    def _default_windows(
-        self, panel: Panel, horizon: int, step_size: int | None
-    ) -> tuple[int, int]:
+    def _default_windows(self, panel: Panel, horizon: int, step_size: int | None) -> Windows:
         season, periods = self._season(panel.schema, panel.history), panel.grid.periods()
         cycles = [season, *(int(p) for p in periods or () if p % 1 == 0 and p != season)]
-        sharing = 1 if self.pooling == "series" else len(panel)
-        fewest = math.ceil(self._scores_needed(horizon) / sharing)
-        return choose_windows(panel.history.lengths, horizon, cycles, fewest, step_size)
+        needed, is_pooled = self._scores_needed(horizon), self.pooling != "series"
+        return choose_windows(panel.history.lengths, horizon, cycles, needed, is_pooled, step_size)
 
     def _season(self, schema: Schema, history: History) -> int:
         """The frequency's usual cycle, or where dates are only numbers the history's."""

@@ -224,6 +224,25 @@ def test_offsets_without_a_name(builder, freq):
     assert result["ds"].tolist() == future["ds"].tolist()
 
 
+def test_a_library_that_is_given_a_plain_frequency_steps_over_closed_dates():
+    from mlforecast import MLForecast
+    from sklearn.linear_model import LinearRegression
+
+    df = (
+        cases.panel()
+        .drop(columns="size")
+        .assign(ds=np.tile(pd.bdate_range("2024-01-02", periods=60), 3))
+    )
+    past, future = cases.split(df.assign(y=3 * df["price"]), H + 1)
+    mlf = MLForecast({"m": LinearRegression()}, "D").fit(
+        past, static_features=[], validate_data=False
+    )
+    fitted = SplitConformal().calibrate_cv(MLForecastAdapter(mlf, past, horizon=H), 15)
+    result = fitted.forecast(X_df=future).merge(future)
+    assert len(result) == 3 * H
+    np.testing.assert_allclose(result[["m-lo-90", "m-hi-90"]], result[["y", "y"]], rtol=1e-6)
+
+
 def test_nan_is_the_models_business():
     from mlforecast import MLForecast
 

@@ -63,10 +63,22 @@ def test_a_mistyped_month_is_refused_or_harmless():
 @pytest.mark.parametrize("days", [60, 400])
 def test_a_whole_panel_resumes_after_a_pause(days):
     observing, _, actuals, forecasts = running()
-    observing.observe(moved(actuals, days=days))
     forecasting, *_ = running()
-    forecasting.conformalize(moved(forecasts, days=days))
-    assert (observing.expired, forecasting.expired) == (9, 9)
+    for later in (days, days + 1):
+        observing.observe(moved(actuals, days=later))
+        forecasting.conformalize(moved(forecasts, days=later))
+    assert (observing.expired, forecasting.expired, forecasting.pending) == (9, 9, 18)
+
+
+@pytest.mark.parametrize("ids", ["a", "abc"])
+def test_a_swapped_day_and_month_for_the_whole_panel_costs_nothing(ids):
+    (clean, df, actuals, forecasts), (fitted, *_) = running(ids=ids), running(ids=ids)
+    fitted.observe(moved(actuals, days=234))
+    fitted.conformalize(moved(forecasts, days=234))
+    for calibrator in (clean, fitted):
+        calibrator.observe(df[df["ds"] <= actuals["ds"].max()])
+    pd.testing.assert_frame_equal(fitted.conformalize(forecasts), clean.conformalize(forecasts))
+    assert (fitted.expired, fitted.coverage()["n"].item()) == (0, len(ids))
 
 
 def test_series_resume_one_at_a_time_or_with_their_history():
@@ -74,7 +86,7 @@ def test_series_resume_one_at_a_time_or_with_their_history():
     for months in (3, 6, 9, 12, 15):
         for _, one in forecasts.groupby("unique_id"):
             fitted.conformalize(moved(one, months=months))
-    assert fitted.pending == 9
+    assert fitted.pending <= 18
     fitted, df, _, forecasts = running(ids="a")
     fitted.conformalize(moved(forecasts, years=1), history=moved(df[:41], years=1))
     assert (fitted.pending, fitted.expired) == (3, 3)

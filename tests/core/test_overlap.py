@@ -114,12 +114,22 @@ def test_default_windows_are_spread_out_and_meet_every_phase(freq, season, horiz
 
 
 def test_default_windows_for_short_histories_and_high_levels():
-    assert choose_windows([30], 12, [12], 9, None) == (24, 1)
-    assert choose_windows([1000], 1, [1], 99, None) == (99, 1)
-    assert choose_windows([1000], 14, [7], 9, 7) == (28, 7)
+    def chosen(lengths, horizon, season, needed=9, step_size=None):
+        return choose_windows(np.array(lengths), horizon, [season], needed, True, step_size)[:2]
+
+    assert chosen([30], 12, 12) == (24, 1)
+    assert chosen([1000], 1, 1, needed=99) == (99, 1)
+    assert chosen([1000], 14, 7, step_size=7) == (28, 7)
     # No step from 2 to 4 meets every month, so a lone series gets six years of windows.
-    assert choose_windows([144], 12, [12], 9, None) == (72, 1)
-    assert choose_windows([144] * 50, 12, [12], 1, None) == (24, 1)
+    assert (chosen([144], 12, 12), chosen([144] * 50, 12, 12)) == ((72, 1), (24, 1))
+
+
+@pytest.mark.parametrize("age", [10, 20, 45, 90])
+def test_default_windows_leave_a_young_series_enough_to_forecast_from(age):
+    df = walks(6, 400)
+    df = df[(df["unique_id"] > 0) | (df.index >= 400 - age)]
+    last_week = CallableAdapter(lambda y: y[:, -7:], horizon=7, train_df=df, model_name="m")
+    assert np.isfinite(bounds_of(SPLIT().calibrate_cv(last_week).forecast())).all()
 
 
 def test_one_long_walk_is_covered_with_default_windows():

@@ -121,6 +121,45 @@ def test_an_adapter_forecasts_the_next_open_dates(name):
     assert result["ds"].tolist() == future["ds"].tolist()
 
 
+def whole_days(times, period):
+    """Each period's last time forecasts the next period."""
+    df = ramps_on(times)
+    ends = df.groupby(["unique_id", df["ds"].dt.to_period(period)])[["ds", "y"]].last()
+    before = ends.groupby("unique_id").shift().set_axis(["cutoff", "m"], axis=1)
+    return df.join(before, on=[df["unique_id"], df["ds"].dt.to_period(period)]).dropna()[
+        [*df, "cutoff", "m"]
+    ]
+
+
+def test_a_week_that_starts_after_a_holiday_that_no_forecast_had_shown():
+    weeks = whole_days(TRADING_DAYS, "W")
+    fitted = SplitConformal(level=80).calibrate_frame(weeks[weeks["ds"] < "2024-03-24"])
+    for cutoff in ("2024-03-22", "2024-03-28"):
+        result = fitted.conformalize(weeks[weeks["cutoff"] == cutoff])
+    assert (result["m-hi-80"] == result["y"]).all()
+
+
+@pytest.mark.parametrize("freq", [None, "h"])
+@pytest.mark.parametrize("has_history", [False, True])
+def test_each_evening_forecasts_the_next_open_day(freq, has_history):
+    times = opening_hours("2024-01-01", 45, closed=[5, 6])
+    days = whole_days(times[times.day != 15], "D")
+    cv, later = days[days["ds"] < "2024-02-02"], days[days["ds"] > "2024-02-02"]
+    history = cv[["unique_id", "ds", "y"]] if has_history else None
+    fitted = SplitConformal().calibrate_frame(cv, history=history, freq=freq)
+    for _, day in later.groupby("cutoff"):
+        assert radii(fitted.conformalize(day)) == (day["y"] - day["m"]).tolist()
+
+
+def test_a_long_day_that_is_forecast_at_noon():
+    cv, long_day = (
+        days.assign(cutoff=days["cutoff"] - pd.Timedelta("690min"))
+        for days in (local_days("2024-10-01", "2024-10-20"), local_days("2024-10-27", "2024-10-28"))
+    )
+    result = SplitConformal().calibrate_frame(cv, "m").conformalize(long_day)
+    assert radii(result) == [*range(1, 49), 47, 48]
+
+
 def test_a_special_opening_is_a_date_like_any_other():
     df = ramps_on(without_weekdays(6)[:-2].append(pd.date_range("2024-04-07", periods=4)))
     cv, holdout = split_backtest(df, 6, bands=False)
