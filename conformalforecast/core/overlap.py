@@ -12,7 +12,7 @@ from conformalforecast.core.scores import Scorer
 # 1 / m - 1 / n. A series keeps to its own scores while that difference is below this.
 _TOLERANCE = 0.03
 _STANDARD_ERRORS = 2
-_MOST_CELLS = 300_000
+_MOST_CELLS = 100_000
 
 
 def fewest_own_scores(scorer: Scorer, backtest: ScaledForecasts) -> tuple[int, ...]:

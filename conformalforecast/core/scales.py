@@ -19,7 +19,7 @@ LAGGED, CHANGE, FLAT, SIZE, RAW = range(5)
 _STEADY_COUNT = 6
 # The variance of the size of a normal change, over its squared mean.
 _NORMAL_VARIANCE = np.pi / 2 - 1
-_MOST_ROWS = 5_000
+_MOST_ROWS = 1_000
 # A level and the quantile at its end have the same rate, but for floating-point dust.
 _RATE_DIGITS = 13
 
@@ -58,7 +58,7 @@ def with_scales(
     magnitude = np.abs(sized)
     size = np.einsum("ij->i", magnitude) / forecasts.horizon
     if len(gaps := np.flatnonzero(np.isnan(size))):
-        size[gaps] = ratio(np.nansum(magnitude[gaps], 1), np.isfinite(magnitude[gaps]).sum(1))
+        size[gaps] = _row_means(magnitude[gaps])
 
     # Two or three equal values do not show that a series never moves.
     is_flat = (change == 0) & (count >= min(_STEADY_COUNT, usual))
@@ -105,17 +105,18 @@ class ScaleNoise(Saved):
 
     @classmethod
     def of(cls, backtest: ScaledForecasts, history: History, kind: int, lag: int) -> ScaleNoise:
-        """From how far the scale of a few changes strays from that of all, at the newest origins."""
+        """From how far the scale of a few changes strays from that of all."""
         assert backtest.scales is not None and backtest.changes is not None
         rows = np.flatnonzero(backtest.scales[:, 0, kind] > 0)
         if not len(rows):
             return cls(0, 1.0)
         usual = round(1 / np.mean(1 / backtest.changes[rows, 0, kind], dtype=float))
         rows = sample_rows(rows[backtest.changes[rows, 0, kind] >= 2 * _STEADY_COUNT], _MOST_ROWS)
-        at = backtest.series[rows], backtest.origin[rows]
-        one, few, whole = (
-            history.mean_change(*at, span, lag)[0] for span in (1, _STEADY_COUNT, SCALE_SPAN)
-        )
+        series, start = backtest.series[rows], backtest.origin[rows] - SCALE_SPAN + 1
+        later, earlier = (history.window(series, start - back, SCALE_SPAN) for back in (0, lag))
+        sizes = np.abs(later - earlier)
+        one, few, whole = (_row_means(sizes[:, -span:]) for span in (1, _STEADY_COUNT, SCALE_SPAN))
+        whole[whole == 0] = np.nan
         share_left = 1 - _STEADY_COUNT / backtest.changes[rows, 0, kind]
         # Changes over a long lag overlap, and may be worth fewer. Those of a steady trend are all
         # alike, and worth many.
@@ -144,6 +145,10 @@ def noise_of(backtest: ScaledForecasts, history: History, lag: int) -> tuple[Sca
     return ScaleNoise.of(backtest, history, LAGGED, lag), ScaleNoise.of(
         backtest, history, CHANGE, 1
     )
+
+
+def _row_means(values: Array) -> Array:
+    return ratio(np.nansum(values, axis=1), np.isfinite(values).sum(axis=1))
 
 
 def _mean(squares: Array) -> float:

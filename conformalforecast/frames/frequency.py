@@ -24,8 +24,8 @@ from conformalforecast.frames.time import (
     time_text,
 )
 
-# The grid is inferred from this many rows. Every row is then checked against it.
-_SAMPLE = 200_000
+# The grid is inferred from 100 series and this many more rows. Every row is then checked against it.
+_SAMPLE = 10_000
 # A spacing that is this much rarer than the commonest one is a gap or a mistake, and has no say.
 _RARE = 5
 # Spacings with no larger common divisor than this share of them are jitter, and not a fine grid.
@@ -46,11 +46,10 @@ class Spacing:
 
     @classmethod
     def of(cls, series: Array, times: Times) -> Spacing:
-        sample = sample_of(series)
-        rank = times.distinct.argsort().argsort()
-        sample = sample[np.lexsort((rank[times.codes[sample]], series[sample]))]
-        codes = times.codes[sample]
-        paired = (np.diff(series[sample]) == 0) & (np.diff(codes) != 0)
+        sample, order = sample_of(series), times.distinct.argsort()
+        keys = np.unique(series[sample] * len(order) + order.argsort()[times.codes[sample]])
+        owners, ranks = np.divmod(keys, len(order))
+        codes, paired = order[ranks], np.diff(owners) == 0
         return cls(times.distinct, codes[:-1][paired], codes[1:][paired], times.name)
 
     def in_slots(self, grid: Grid) -> Array:
