@@ -116,9 +116,14 @@ def panel_scores(name, kind, every):
         label: score(f[f["unique_id"].isin(common)], frames["history"], season)
         for label, f in issued.items()
     }
+    pooled = our_frame(cf.SplitConformal(pooling="global"), frames)
     everyone = {
-        label: score(issued[label], frames["history"], season)
-        for label in ("AutoConformal", "AutoETS's own")
+        label: score(frame, frames["history"], season)
+        for label, frame in (
+            ("AutoConformal", issued["AutoConformal"]),
+            ("Pooled split", pooled),
+            ("AutoETS's own", issued["AutoETS's own"]),
+        )
     }
     return scores, everyone, len(common), frames["test"]["unique_id"].nunique()
 
@@ -182,7 +187,7 @@ def main():
         map(summary, labels),
     )
     print_table(
-        ["All series", "AutoConformal", "AutoETS's own"],
+        ["All series", "AutoConformal", "Pooled split", "AutoETS's own"],
         (
             [f"{panel} ({n})", *(shown(*s) for s in every.values())]
             for panel, (_, every, _, n) in results.items()

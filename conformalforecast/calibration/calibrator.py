@@ -591,7 +591,9 @@ class Calibrator:
         columns = reading.columns(
             request.tables(schema.model, issued.forecasts.point, bounds, values)
         )
-        shown = own_columns.set_apart(reading, self.method, self._ledger, issued.bounds, columns)
+        if own_columns.stands_as_it_is(reading, self.method, self._ledger, issued, columns):
+            return reading.result(reading.shown.clone(), {})
+        shown = own_columns.set_apart(reading, self.method, self._ledger, columns)
         result = reading.result(shown, columns)
         if reading.overrun.extra:
             issued = issued.take(slice(reading.overrun.count))

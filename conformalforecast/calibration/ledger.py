@@ -147,13 +147,17 @@ class Ledger:
                 newest = int(dates.max(initial=newest, where=forecasts.is_forecast))
         return newest
 
-    def widest_bounds(self, forecasts: Forecasts) -> Array:
-        """(row, step, 2): what was issued for these rows at the highest level, or NaN."""
-        bounds = np.full((*forecasts.point.shape, 2), np.nan)
-        for batch in self.batches:
-            source, target = repeated_rows(batch.issued.forecasts, forecasts)
-            bounds[target] = batch.issued.bounds[source, :, -1]
-        return bounds
+    def look_up(self, forecasts: Forecasts) -> tuple[Array, Array]:
+        """What was issued for these rows, or NaN: the points, and the highest level's bounds."""
+        point = np.full(forecasts.point.shape, np.nan)
+        bounds = np.full((*point.shape, 2), np.nan)
+        for issued in (batch.issued for batch in self.batches):
+            source, target = repeated_rows(issued.forecasts, forecasts)
+            point[target], bounds[target] = (
+                issued.forecasts.point[source],
+                issued.bounds[source, :, -1],
+            )
+        return point, bounds
 
     def expire(self, series_now: Array) -> None:
         """Drop rows that their series has left behind, or that the whole panel has."""

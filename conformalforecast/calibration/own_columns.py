@@ -10,6 +10,7 @@ from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.calibration.options import Options
 from conformalforecast.calibration.reading import Reading
 from conformalforecast.core.arrays import Array, Arrays
+from conformalforecast.core.distribution import Issued
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.frames.columns import Frame, is_numeric, numbers, with_arrays
 from conformalforecast.frames.naming import (
@@ -21,26 +22,46 @@ from conformalforecast.frames.naming import (
 from conformalforecast.frames.schema import Schema
 
 
-def set_apart(
-    reading: Reading, method: Options, ledger: Ledger, bounds: Array, added: Arrays
-) -> Frame:
-    """The frame that calibrated columns are added to, given the `bounds` at the calibrated levels.
+def stands_as_it_is(
+    reading: Reading, method: Options, ledger: Ledger, issued: Issued, added: Arrays
+) -> bool:
+    """Whether the frame is a result of `forecast`, which has these columns but not the model's band."""
+    frame, schema = reading.shown, reading.schema
+    present = raw_names(frame.columns, schema.model)
+    if not (present and (schema.band or schema.inputs.quantiles)):
+        return False
+    if has_raw_columns(frame.columns, schema.model):
+        return False
+    if not has_lost_inputs(reading, method, ledger, issued.bounds[:, :, -1]):
+        return False
+    points, _ = ledger.look_up(reading.forecasts)
+    is_unchanged = np.array_equal(points, issued.forecasts.point, equal_nan=True)
+    if is_unchanged and present == raw_names(added, schema.model):
+        return True
+    if _are_read(present, schema):
+        raise InvalidInput(
+            "forecast_df holds intervals that this calibrator issued, and not the model's own, "
+            "which they came from. Give it the model's forecast, or call `forecast` again."
+        )
+    return False
+
+
+def set_apart(reading: Reading, method: Options, ledger: Ledger, added: Arrays) -> Frame:
+    """The frame that calibrated columns are added to.
 
     An earlier result with no raw columns is known by its values: they are those that it gets now,
     or those that the ledger holds.
     """
     frame, schema = reading.shown, reading.schema
     present = raw_names(frame.columns, schema.model)
-    if present and not has_raw_columns(frame.columns, schema.model):
-        if not _are_read(present, schema):
-            is_same = all(name in added and _holds(frame, name, added[name]) for name in present)
-            if is_same or _was_issued(reading, method, ledger):
-                frame = frame.drop(present)
-        elif has_lost_inputs(reading, method, ledger, bounds[:, :, -1]):
-            raise InvalidInput(
-                "forecast_df holds intervals that this calibrator issued, and not the model's own, "
-                "which they came from. Give it the model's forecast, or call `forecast` again."
-            )
+    if (
+        present
+        and not has_raw_columns(frame.columns, schema.model)
+        and not _are_read(present, schema)
+    ):
+        is_same = all(name in added and _holds(frame, name, added[name]) for name in present)
+        if is_same or _was_issued(reading, method, ledger):
+            frame = frame.drop(present)
     return renamed(frame, schema, added) if reading.has_own_rows else frame
 
 
@@ -62,7 +83,7 @@ def has_lost_inputs(reading: Reading, method: Options, ledger: Ledger, widest: A
 
 
 def _was_issued(reading: Reading, method: Options, ledger: Ledger) -> bool:
-    return reading.shows(method.levels[-1], ledger.widest_bounds(reading.forecasts))
+    return reading.shows(method.levels[-1], ledger.look_up(reading.forecasts)[1])
 
 
 def _are_read(columns: Collection[str], schema: Schema) -> bool:

@@ -130,4 +130,5 @@ class _Assembly:
         counts_overlap = pooling.scope == "auto" and not self.from_arrays
         fewest = fewest_own_scores(scorer, targets) if counts_overlap else ()
         noise = noise_of(targets, history, pooling.lag)
-        return replace(pooling, fewest_own=fewest, noise=noise), targets
+        # In a replay, young scales meet a pool that is just as young, and so need no allowance.
+        return replace(pooling, fewest_own=fewest, noise=noise), replace(targets, changes=None)

@@ -1,5 +1,6 @@
 """Every interval column in a result is calibrated."""
 
+import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 from panels import METHODS, bounds_of, noisy_panel, split_backtest
@@ -58,13 +59,16 @@ def test_a_result_can_be_calibrated_on_and_explained():
     assert (fitted.explain(result)[["lower", "upper"]].to_numpy() == bounds_of(result)).all()
 
 
-def test_a_forecast_that_has_lost_the_models_band_is_refused():
+def test_the_output_of_forecast_stands_though_it_lacks_the_models_band():
     forecaster = CallableAdapter(
         lambda y: y[:, -1:],
-        quantile_fn=lambda y, _: y[:, -1:, None] * [[0.99], [1.01]],
+        quantile_fn=lambda y, chances: y[:, -1:, None] * (0.99 + 0.02 * np.c_[chances]),
         horizon=1,
         train_df=DF,
     )
-    fitted = cf.ConformalizedQuantileRegression().calibrate_cv(forecaster)
+    for method in (cf.SplitConformal, cf.AutoConformal, cf.ConformalizedQuantileRegression):
+        fitted = method().calibrate_cv(forecaster)
+        result = fitted.forecast()
+        assert_frame_equal(fitted.conformalize(result), result)
     with pytest.raises(cf.InvalidInput, match="not the model's own"):
-        fitted.conformalize(fitted.forecast())
+        fitted.conformalize(result, level=80)
