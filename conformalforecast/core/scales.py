@@ -142,9 +142,8 @@ def noise_of(backtest: ScaledForecasts, history: History, lag: int) -> tuple[Sca
     """Of the `LAGGED` and the `CHANGE` scales, where there are scales."""
     if backtest.scales is None:
         return ()
-    return ScaleNoise.of(backtest, history, LAGGED, lag), ScaleNoise.of(
-        backtest, history, CHANGE, 1
-    )
+    kinds = (LAGGED, lag), (CHANGE, 1)
+    return tuple(ScaleNoise.of(backtest, history, *kind) for kind in kinds)
 
 
 def _row_means(values: Array) -> Array:

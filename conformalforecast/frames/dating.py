@@ -22,7 +22,7 @@ from conformalforecast.frames.frequency import (
 from conformalforecast.frames.grid import OFF_GRID, Grid
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.skips import (
-    Windows,
+    Reaches,
     closures_of_series,
     closures_of_windows,
     with_holidays,
@@ -126,11 +126,11 @@ def _with_closures(grid: Grid, rows: Rows, history: Rows | None, *, is_inferred:
     return replace(grid, closures=grid.closures.opening(slots))
 
 
-def _windows(rows: Rows) -> Windows:
+def _windows(rows: Rows) -> Reaches:
     assert rows.origins is not None
     (origin_codes, origins), (codes, slots) = compact(rows.origins), compact(rows.dates)
     pair_codes, pairs = compact(origin_codes * len(slots) + codes)
-    return Windows(origins[pairs // len(slots)], slots[pairs % len(slots)], np.bincount(pair_codes))
+    return Reaches(origins[pairs // len(slots)], slots[pairs % len(slots)], np.bincount(pair_codes))
 
 
 def _merges_windows(rows: Rows, closures: Closures) -> bool:
@@ -162,7 +162,8 @@ def _slots(rows: Rows) -> tuple[Array, Array]:
     replace(rows, dates=slots[times.codes]).refuse(
         off,
         f"a {times.name!r} that is off the series' time grid",
-        "Check the dates and `freq`. Round times that are only roughly regular, as with dt.round or dt.to_period.",
+        "Check the dates and `freq`. Round times that are only roughly regular, as with dt.round or "
+        "dt.to_period.",
     )
     return slots[times.codes], known
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from conformalforecast.core.arrays import Array, offsets_of
+from conformalforecast.core.arrays import Array
 from conformalforecast.core.history import NEVER
 from conformalforecast.frames.closures import Closures
 from conformalforecast.frames.grid import Grid
@@ -16,14 +16,14 @@ _WEEKEND = [2, 3]
 _RARE = 4
 # A sparse history lacks some weekday by chance, so a pattern must leave its open slots this full.
 _LEAST_FILLED = 0.8
-# A longer closure needs more than one row after it, since a mistyped date looks just like one.
-_SHORT_CLOSURE_DAYS, _LONGEST_CLOSURE_DAYS = 4, 300
+# A closure that is longer than a holiday needs two dates after it, since one may be mistyped.
+_HOLIDAY_DAYS, _LONG_HOLIDAY_DAYS, _SEASON_DAYS = 4, 10, 300
 # Forecasts that start later than this after their cutoff may be later steps, so they close nothing.
 _LEADING_CLOSURE_DAYS = 2
 
 
 @dataclass(frozen=True)
-class Windows:
+class Reaches:
     """The distinct pairs of a cutoff's slot and a row's, with how many rows have each."""
 
     origins: Array
@@ -45,7 +45,7 @@ def closures_of_series(grid: Grid, slots: Array) -> Closures:
     return closures if is_filled else Closures()
 
 
-def closures_of_windows(grid: Grid, windows: Windows, *, is_inferred: bool) -> Closures:
+def closures_of_windows(grid: Grid, windows: Reaches, *, is_inferred: bool) -> Closures:
     """Skipped slots are closed if that leaves the windows with fewer different steps.
 
     Otherwise they are rows that are missing, or steps that are never forecast.
@@ -69,7 +69,7 @@ def closures_of_windows(grid: Grid, windows: Windows, *, is_inferred: bool) -> C
 def with_holidays(
     grid: Grid,
     closures: Closures,
-    windows: Windows,
+    windows: Reaches,
     horizon: int | None = None,
     after: int = -NEVER,
 ) -> Closures:
@@ -79,14 +79,12 @@ def with_holidays(
     """
     origins, dates = closures.dates(windows.origins), closures.dates(windows.slots)
     starts, stops = _skipped_runs(origins, dates)
-    order = np.argsort(dates)
-    rows_before = offsets_of(windows.rows[order])[np.searchsorted(dates[order], stops)]
-    is_short = stops - starts <= _dates_in(grid, _SHORT_CLOSURE_DAYS)
-    is_possible = (starts > after) & (is_short | (windows.rows.sum() - rows_before > 1))
-    is_possible &= stops - starts <= _dates_in(grid, _LONGEST_CLOSURE_DAYS)
+    short = _dates_in(grid, _LONG_HOLIDAY_DAYS if grid.has_days_off else _HOLIDAY_DAYS)
+    longest = np.where(stops < dates.max(), _dates_in(grid, _SEASON_DAYS), short)
+    is_possible = (starts > after) & (stops - starts <= longest)
     if horizon is not None:
-        longest = _dates_in(grid, _LEADING_CLOSURE_DAYS) if grid.has_days_off else 0
-        is_possible &= np.isin(starts - 1, dates) | (stops - starts <= longest)
+        leading = _dates_in(grid, _LEADING_CLOSURE_DAYS) if grid.has_days_off else 0
+        is_possible &= np.isin(starts - 1, dates) | (stops - starts <= leading)
     starts, stops = starts[is_possible], stops[is_possible]
     if not len(starts):
         return closures
@@ -112,7 +110,7 @@ def is_rare(rows: Array) -> Array:
     return _RARE * rows <= rows.max()
 
 
-def _rows_by_step(windows: Windows, steps: Array) -> tuple[Array, Array]:
+def _rows_by_step(windows: Reaches, steps: Array) -> tuple[Array, Array]:
     distinct, position = np.unique(steps, return_inverse=True)
     return distinct, np.bincount(position, windows.rows)
 

@@ -142,3 +142,13 @@ def test_one_long_walk_is_covered_with_default_windows():
         radius = radii(SPLIT().calibrate_cv(forecaster).forecast())[-1]
         covered.append(2 * norm.cdf(radius / 28**0.5) - 1)
     assert np.mean(covered) >= 0.89
+
+
+@pytest.mark.parametrize("values", [2, 6])
+def test_the_blend_covers_a_young_series_too(values):
+    past, cv, _ = windows(walks(100, 150), 26, 3, bands=False)
+    history, _, future = windows(walks(1000, 150, seed=1), 0, 3, bands=False)
+    history, future = (f.assign(unique_id=f["unique_id"] + 1000) for f in (history, future))
+    fitted = cf.AutoConformal().calibrate_frame(cv, history=past)
+    result = fitted.conformalize(future, history=history.groupby("unique_id").tail(values))
+    assert 0.87 <= inside(bounds_of(result), future["y"].to_numpy()).mean() <= 0.93

@@ -185,6 +185,13 @@ def test_series_with_different_holidays_get_an_error_that_says_so():
         SplitConformal().calibrate_frame(cv)
 
 
+def test_a_last_date_that_is_mistyped_for_every_series_closes_nothing():
+    _, cv, future = ramp_frames(two_ramps())
+    mistyped = future.replace({"ds": {future["ds"].max(): pd.Timestamp("2024-09-02")}})
+    with pytest.raises(cf.InvalidInput, match="'a' at 2024-09-02"):
+        SplitConformal().calibrate_frame(cv).conformalize(mistyped)
+
+
 def test_later_steps_are_not_taken_for_a_closure():
     cv, future = split_backtest(ramps_on(TRADING_DAYS), 7, 7, bands=False)
     short = cv[cv["y"] - cv["m"] <= np.where(cv["unique_id"] == "a", 3, 300)]

@@ -32,6 +32,8 @@ from conformalforecast.methods.season import find_season
 # Older windows have faded from every memory.
 _MOST_WINDOWS = 2_000
 _MOST_CELLS = 150_000
+# An error over a tiny forecast counts as at most this many times the median one.
+_LARGEST_SHARE = 3
 _MOST_CELLS_FOR_WEIGHTS = 25_000
 
 
@@ -146,9 +148,10 @@ def _with_units(sources: Sources, sample: ScaledForecasts) -> Sources:
     sizes = np.nanmean(np.abs(sample.point), axis=1)
     usual = _median(errors[errors > 0], 1e-9 * _median(sizes[sizes > 0], 1))
     is_sized = (sizes > 0) & (not sources.historian.reads_errors)
-    return replace(
-        sources, usual_unit=usual, unit_over_size=_median(errors[is_sized] / sizes[is_sized], 0)
-    )
+    shares = errors[is_sized] / sizes[is_sized]
+    # The median of so few errors a row lies well below their mean, which is what a band needs.
+    share = np.minimum(shares, _LARGEST_SHARE * np.median(shares)).mean() if len(shares) else 0
+    return replace(sources, usual_unit=usual, unit_over_size=float(share))
 
 
 def _error_over_unit(asked: ScaledForecasts, growth: Array) -> float:
