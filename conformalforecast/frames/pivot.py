@@ -41,8 +41,8 @@ class Pivot:
             rows.refuse(
                 cells < 1,
                 "a date that is not after its cutoff",
-                "A cutoff must lie before the first date that is forecast, so set it to the last whole period "
-                "that the model saw. Or check `freq`.",
+                "A cutoff must lie before the first date that is forecast, so set it to the last whole "
+                "period that the model saw. Or check `freq`.",
             )
             rows.refuse(
                 cells > limit,
