@@ -12,7 +12,7 @@ from conformalforecast.calibration.reading import Reading
 from conformalforecast.core.arrays import Array, Arrays
 from conformalforecast.core.distribution import Issued
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.frames.columns import Frame, is_numeric, numbers, with_arrays
+from conformalforecast.frames.columns import Frame, holds, is_numeric, with_arrays
 from conformalforecast.frames.naming import (
     has_raw_columns,
     quantile_columns,
@@ -59,7 +59,10 @@ def set_apart(reading: Reading, method: Options, ledger: Ledger, added: Arrays) 
         and not has_raw_columns(frame.columns, schema.model)
         and not _are_read(present, schema)
     ):
-        is_same = all(name in added and _holds(frame, name, added[name]) for name in present)
+        is_same = all(
+            name in added and is_numeric(frame[name]) and holds(frame[name], added[name])
+            for name in present
+        )
         if is_same or _was_issued(reading, method, ledger):
             frame = frame.drop(present)
     return renamed(frame, schema, added) if reading.has_own_rows else frame
@@ -89,7 +92,3 @@ def _was_issued(reading: Reading, method: Options, ledger: Ledger) -> bool:
 def _are_read(columns: Collection[str], schema: Schema) -> bool:
     read = {*schema.inputs.quantiles, *schema.band_levels}
     return bool(quantile_columns(columns, schema.model).keys() & read)
-
-
-def _holds(frame: Frame, name: str, values: Array) -> bool:
-    return is_numeric(frame[name]) and np.allclose(numbers(frame[name]), values, 1e-6, 0, True)

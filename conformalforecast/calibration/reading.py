@@ -15,7 +15,7 @@ from conformalforecast.core.arrays import Array, Arrays
 from conformalforecast.core.forecasts import Forecasts
 from conformalforecast.core.history import History, Past, later_of
 from conformalforecast.core.overrun import Overrun
-from conformalforecast.frames.columns import Frame, numbers, with_arrays
+from conformalforecast.frames.columns import Frame, holds, with_arrays
 from conformalforecast.frames.dating import Calibrated
 from conformalforecast.frames.naming import interval_columns
 from conformalforecast.frames.past import past_of, past_of_panel
@@ -112,10 +112,7 @@ class Reading:
         if names is None:
             return False
         tables = dict(zip(names, np.moveaxis(bounds, -1, 0), strict=True))
-        return all(
-            np.allclose(numbers(self.shown[name]), values, 1e-6, 0, equal_nan=True)
-            for name, values in self.columns(tables).items()
-        )
+        return all(holds(self.shown[name], values) for name, values in self.columns(tables).items())
 
     def columns(self, tables: Arrays, values: tuple[str, ...] | None = None) -> Arrays:
         """(row, step) tables as columns of the frame. See `Overrun.unfold` for `values`."""

@@ -221,7 +221,7 @@ def pooled_thresholds(
         found, divisor = look_up(number, part, rows), tiers[number].divisor(part)
         further_axes = (..., *[None] * (found.ndim - 4))
         if divisor is not None:
-            tail = rates / 2 if scorer.tails == "both" else rates
+            tail = scorer.on_one_side(rates)
             found = tiers[number].for_youth(found * divisor[further_axes], part, tail)
         if widest is not None and (is_thin := np.isnan(found)).any():
             reach = widest(number, part, rows) * (1 if divisor is None else divisor)

@@ -9,6 +9,8 @@ from conformalforecast.core.arrays import Array
 
 # (n + 1)(1 - alpha) is often a whole number that floating point overshoots.
 ROUNDING = 1e-12
+# A level and the quantile at its end have the same rate, but for floating-point dust.
+RATE_DIGITS = 13
 
 
 def conformal_rank(count: ArrayLike, alpha: ArrayLike) -> Array:

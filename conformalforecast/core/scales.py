@@ -9,6 +9,7 @@ import numpy as np
 from conformalforecast.core.arrays import Array, ratio, sample_rows
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.history import History
+from conformalforecast.core.ranks import RATE_DIGITS
 from conformalforecast.core.saved import Saved
 
 SCALE_SPAN = 64
@@ -20,8 +21,6 @@ _STEADY_COUNT = 6
 # The variance of the size of a normal change, over its squared mean.
 _NORMAL_VARIANCE = np.pi / 2 - 1
 _MOST_ROWS = 1_000
-# A level and the quantile at its end have the same rate, but for floating-point dust.
-_RATE_DIGITS = 13
 
 
 def with_scales(
@@ -134,7 +133,7 @@ class ScaleNoise(Saved):
 
         counts, position = np.unique(np.append(changes, self.changes), return_inverse=True)
         freedom = max(self.worth, 1) + (counts.reshape(-1, *[1] * tail.ndim) - 1) * self.worth
-        quantiles = stdtrit(freedom, tail.round(_RATE_DIGITS).clip(1e-9, 0.45))
+        quantiles = stdtrit(freedom, tail.round(RATE_DIGITS).clip(1e-9, 0.45))
         return (quantiles / quantiles[position[-1]])[position[:-1]]
 
 

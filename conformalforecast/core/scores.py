@@ -278,6 +278,10 @@ class Scorer(Saved):
         shares = [self.share_below, 1 - self.share_below] if self.tails == "each" else [1.0]
         return np.outer(alphas, shares)
 
+    def on_one_side(self, rates: Array) -> Array:
+        """(level, tail) miss rates as the chance of a miss beyond one end."""
+        return rates / 2 if self.tails == "both" else rates
+
     def delays(self, horizon: int) -> Array:
         """How long after the origin each score becomes known."""
         return np.arange(horizon if self.joint else 1, horizon + 1)

@@ -217,6 +217,5 @@ def _history(intervals: Intervals, code: int, until: int, length: int) -> tuple[
         return dates, values
     chosen = np.flatnonzero(rows.series == code)
     chosen = chosen[np.isin(rows.dates[chosen], dates)]
-    return np.sort(_plain(rows.times.distinct[rows.times.codes[chosen]])), values[
-        np.isin(dates, rows.dates[chosen])
-    ]
+    times = np.sort(_plain(rows.times.distinct[rows.times.codes[chosen]]))
+    return times, values[np.isin(dates, rows.dates[chosen])]

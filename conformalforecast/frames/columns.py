@@ -72,6 +72,11 @@ def numbers(column: Column) -> Array:
     return column.cast(nw.Float64).to_numpy()
 
 
+def holds(column: Column, values: Array) -> bool:
+    """Whether a column of numbers has these values, as far as single precision keeps them."""
+    return np.allclose(numbers(column), values, rtol=1e-6, atol=0, equal_nan=True)
+
+
 def _no_number(column: Column) -> Any:
     """One bad cell turns a file's whole column into text, so that is the one to show."""
     import pandas as pd

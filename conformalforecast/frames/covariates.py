@@ -64,6 +64,5 @@ def require_covariates(schema: Schema, rows: Rows) -> None:
 def _codes(rows: Rows, name: str, known: Array) -> Array:
     codes, distinct = factorize(rows.frame[name])
     positions, _ = encode(known, distinct, name)
-    return np.append(np.where(positions < len(known), positions + 1, UNKNOWN_LABEL), BLANK_LABEL)[
-        codes
-    ]
+    labels = np.where(positions < len(known), positions + 1, UNKNOWN_LABEL)
+    return np.append(labels, BLANK_LABEL)[codes]

@@ -88,7 +88,7 @@ def closures_for_forecasts(rows: Rows, calibrated: Calibrated | None) -> Closure
     """The grid's, with the holidays and special openings that rows from `on_slots` show."""
     closures, (horizon, settled) = rows.grid.closures, calibrated or Calibrated(NEVER)
     if closures:
-        slots, _ = rows.grid.locate(rows.times.distinct, rows.times.name)
+        slots = rows.grid.slots_of(rows.times)
         is_closed = ~closures.are_open(slots)
         is_too_late = is_closed & (is_closed.any() and closures.dates(slots) < settled())
         rows.refuse(
@@ -110,14 +110,14 @@ def closures_for_forecasts(rows: Rows, calibrated: Calibrated | None) -> Closure
 
 
 def _with_closures(grid: Grid, rows: Rows, history: Rows | None, *, is_inferred: bool) -> Grid:
-    slots, _ = grid.locate(rows.times.distinct, rows.times.name)
+    slots = grid.slots_of(rows.times)
     past = history or (rows if rows.cutoffs is None else None)
     if past is not None:
-        pattern = closures_of_series(grid, grid.locate(past.times.distinct, past.times.name)[0])
+        pattern = closures_of_series(grid, grid.slots_of(past.times))
         if pattern.are_open(slots).mean() >= _MOSTLY_OPEN:
             grid = replace(grid, closures=pattern)
     if rows.cutoffs is not None:
-        cutoffs, _ = grid.locate(rows.cutoffs.distinct, rows.cutoffs.name)
+        cutoffs = grid.slots_of(rows.cutoffs)
         if cutoffs.min() < slots.min() - 1 or (np.diff(np.unique(slots)) > 1).any():
             located = on_slots(replace(rows, schema=replace(rows.schema, grid=grid)))
             closures = closures_of_windows(grid, _windows(located), is_inferred=is_inferred)

@@ -19,6 +19,7 @@ from conformalforecast.frames.time import (
     NUMBERS,
     YEAR,
     ZONED,
+    Times,
     check_kind,
     microseconds,
 )
@@ -69,6 +70,10 @@ class Grid:
         counts, phases = self.count(index, name)
         slots, remainder = np.divmod(counts, self.step)
         return slots, np.where(phases == OFF_GRID, OFF_GRID, phases * self.step + remainder)
+
+    def slots_of(self, times: Times) -> Array:
+        """The slot of each of a column's distinct times."""
+        return self.locate(times.distinct, times.name)[0]
 
     def count(self, index: Any, name: str) -> tuple[Array, Array]:
         """Whole units since a fixed start, and each time's place within its unit."""

@@ -41,9 +41,7 @@ def read_forecast_rows(
     if history is not None:
         past = read_keys(rows.schema, history, "history", [schema.names.target])
     grid = schema.grid or choose_grid(rows, freq, past)
-    rows = on_slots(replace(rows, schema=replace((past or rows).schema, grid=grid)))
-    rows = on_dates(rows, closures_for_forecasts(rows, calibrated))
-    refuse_strays(rows)
+    rows = _all_dated(rows, replace((past or rows).schema, grid=grid), calibrated)
     if past is None:
         return rows, None
     past = _dated_actuals(replace(past, schema=rows.schema))
@@ -56,10 +54,7 @@ def read_series(
     """A frame that a forecaster works on. Every row counts, so its closed dates are opened."""
     rows = read_keys(schema, native, name, required)
     grid = schema.grid or choose_grid(rows, freq)
-    rows = on_slots(replace(rows, schema=replace(rows.schema, grid=grid)))
-    rows = on_dates(rows, closures_for_forecasts(rows, None))
-    refuse_strays(rows)
-    return rows
+    return _all_dated(rows, replace(rows.schema, grid=grid), None)
 
 
 def read_history(schema: Schema, native: Any, name: str, required: Sequence[str]) -> Rows:
@@ -122,11 +117,19 @@ def _keyed(schema: Schema, frame: Frame, shape: Shape, name: str, *, cutoffs: bo
     return rows
 
 
+def _all_dated(rows: Rows, schema: Schema, calibrated: Calibrated | None) -> Rows:
+    """On the schema's grid, whose closures give way so that every row has a date."""
+    rows = on_slots(replace(rows, schema=schema))
+    rows = on_dates(rows, closures_for_forecasts(rows, calibrated))
+    refuse_strays(rows)
+    return rows
+
+
 def _dated_actuals(rows: Rows, known: Array | None = None) -> Rows:
     """Without the rows on closed dates, which are never forecast and have no place in a history."""
     rows = on_dates(on_slots(rows), rows.grid.closures)
     if closures := rows.grid.closures:
-        slots, _ = rows.grid.locate(rows.times.distinct, rows.times.name)
+        slots = rows.grid.slots_of(rows.times)
         rows = rows.where(closures.are_open(slots)[rows.times.codes])
     if len(rows.series):
         refuse_strays(rows, known)

@@ -117,7 +117,7 @@ class Blend:
         """(row, step, rate, 2) edges at the tracker's thresholds for (rate, tail) miss rates."""
         thresholds = np.maximum(thresholds, 0) if scorer.tails == "both" else thresholds
         ranks = ranks_of_ends(thresholds)
-        each_side = (rates / 2 if scorer.tails == "both" else rates)[:, [0, -1]].ravel()
+        each_side = scorer.on_one_side(rates)[:, [0, -1]].ravel()
         leash = _LEASH * np.maximum(np.log(each_side.astype(np.float32)) / np.log(_LEASH_RATE), 1)
         edges = self.values(ranks.reshape(*ranks.shape[:2], -1), leash)
         return edges.reshape(*self.point.shape, -1, 2)

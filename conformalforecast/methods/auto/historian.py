@@ -29,7 +29,7 @@ def staleness(past: Array) -> Array:
     return np.isnan(past[:, ::-1]).argmin(axis=1)[:, None]
 
 
-class Reading(NamedTuple):
+class NetworkReading(NamedTuple):
     """The network's view of some rows, with one row for each cell after `features`."""
 
     features: Features
@@ -38,7 +38,7 @@ class Reading(NamedTuple):
     output: Array
 
     @classmethod
-    def of(cls, past: Array, steps: Array, season: int) -> Reading:
+    def of(cls, past: Array, steps: Array, season: int) -> NetworkReading:
         """From (row, date) values up to the origin. Unknown last values make the steps longer."""
         stale = staleness(past)
         if stale.any():
@@ -111,7 +111,7 @@ class Historian(Saved):
         They are NaN where an input is missing.
         """
         steps = np.tile(np.arange(1, forecasts.horizon + 1), (len(forecasts), 1))
-        reading = Reading.of(values, steps, self.season)
+        reading = NetworkReading.of(values, steps, self.season)
         pretrained = reading.quantiles(reading.output)
         # A history of nothing but zeros has no units in which anything else could be given.
         size = np.fmax.reduce(np.abs(values), axis=1)
@@ -123,7 +123,7 @@ class Historian(Saved):
         if self.effects is not None:
             regression = self.regression(forecasts, past, values)
             adjusted, effects, scores = self._without_effects(regression)
-            reading = Reading.of(adjusted, steps, self.season)
+            reading = NetworkReading.of(adjusted, steps, self.season)
         output = reading.output
         if self.tuning is not None:
             inputs = self._inputs(reading, forecasts.origin[:, None] + steps, scores)
@@ -148,7 +148,7 @@ class Historian(Saved):
                 ..., 0
             ]
         picked = np.arange(len(steps))[:, None], steps - 1
-        reading = Reading.of(values, steps, self.season)
+        reading = NetworkReading.of(values, steps, self.season)
         target, floor = reading.features.targets(actual[picked])
         target[~(np.fmax.reduce(np.abs(values), axis=1) > 0)] = np.nan
         inputs = self._inputs(reading, forecasts.origin[:, None] + steps, scores[picked])
@@ -172,7 +172,7 @@ class Historian(Saved):
         adjusted = regression.bend.undo((regression.bent - effects[:, :dates])[..., None])[..., 0]
         return adjusted, effects[:, dates:], regression.scores[:, dates:]
 
-    def _inputs(self, reading: Reading, dates: Array, scores: Array) -> Array:
+    def _inputs(self, reading: NetworkReading, dates: Array, scores: Array) -> Array:
         turns = [
             harmonic * (dates.ravel() / period % 1)
             for period in self.periods

@@ -12,6 +12,7 @@ import numpy as np
 
 from conformalforecast.core.arrays import Array, find, ratio
 from conformalforecast.core.pooling import Tier
+from conformalforecast.core.ranks import RATE_DIGITS
 from conformalforecast.core.saved import Saved
 from conformalforecast.core.scores import Scorer
 from conformalforecast.methods.auto.evidence import worth
@@ -26,9 +27,6 @@ MARGIN = 1.2
 _INHERITED = 5.0
 # Steps are gathered as 1, 2, 3 to 4, 5 to 8 and so on. Each stretch counts the others' ranks this much.
 _OTHER_STEPS = 0.3
-
-# A level and the quantile at its end have the same rate, but for floating-point dust.
-_RATE_DIGITS = 13
 
 # Ranks are counted in bins that are even in their inverse hyperbolic sine, from -15 to 200.
 _BIN = 0.1
@@ -123,7 +121,7 @@ class Tracker(Saved):
         survival, prior = self._prior(scorer), PRIOR_OUTCOMES
         for above in masses:
             survival, prior = (above + prior * survival) / (above[..., :1] + prior), _INHERITED
-        found = np.stack([_crossing(survival, rate) for rate in rates.round(_RATE_DIGITS)], axis=2)
+        found = np.stack([_crossing(survival, rate) for rate in rates.round(RATE_DIGITS)], axis=2)
         margin = MARGIN * np.sqrt(1 + np.arange(found.shape[1]))[:, None, None]
         found *= 1 + margin / (masses[0][..., None, :, 0] + PRIOR_OUTCOMES)
         return found[pool.reshape(shape), _stretch_of(steps)]

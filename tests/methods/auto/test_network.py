@@ -7,13 +7,13 @@ from panels import naive_backtest, noisy_panel
 from scipy.stats import norm
 
 import conformalforecast as cf
-from conformalforecast.methods.auto.historian import Reading
+from conformalforecast.methods.auto.historian import NetworkReading
 from conformalforecast.methods.auto.network import model, statistics
 from conformalforecast.methods.auto.network.features import history_length
 
 
 def quantiles(past, horizon, season):
-    reading = Reading.of(past, np.tile(np.arange(1, horizon + 1), (len(past), 1)), season)
+    reading = NetworkReading.of(past, np.tile(np.arange(1, horizon + 1), (len(past), 1)), season)
     return reading.quantiles(reading.output)
 
 
