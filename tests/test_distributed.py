@@ -192,3 +192,16 @@ def test_from_statsforecasts_own_distributed_backtest(dask):
 def test_local_frames_are_refused():
     with pytest.raises(cf.InvalidInput, match="calibrate_frame"):
         distributed.conformalize(cf.SplitConformal(), CV, FUTURE)
+
+
+@pytest.mark.parametrize("method", [cf.SplitConformal(pooling="global"), cf.AutoConformal()])
+def test_series_that_end_early_borrow_nothing_later(dask, monkeypatch, method):
+    monkeypatch.setattr(distributed, "BUCKET_ROWS", 2000)
+    end, is_early = DF["ds"].iloc[40], CV["unique_id"] < "s05"
+    cv = CV[~is_early | (CV["ds"] <= end)]
+    future = CV[is_early & (CV["cutoff"] == end)].drop(columns="y")
+    results = [
+        dask.fetch(distributed.conformalize(method, dask.send(frame), dask.send(future), "m"))
+        for frame in (cv, cv.assign(y=cv["y"].where(cv["ds"] <= end, 2 * cv["y"])))
+    ]
+    assert_array_equal(*map(bounds_of, results))

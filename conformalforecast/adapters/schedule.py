@@ -3,9 +3,9 @@
 import numpy as np
 
 from conformalforecast.core.arrays import Array
+from conformalforecast.core.cohorts import cohort_leaders
 from conformalforecast.core.history import NEVER, History
 
-MAX_COHORTS = 4
 # A fit of its own is not worth it for a cohort that would gain less than this share of a series.
 _TOLERANCE = 0.05
 
@@ -21,16 +21,7 @@ def cohort_lags(anchors: Array, counted: Array, history: History) -> Array:
     dates = np.sort(anchors[counted])
     if not len(dates):
         return np.full(len(anchors), NEVER)
-    tolerance, leaders = _TOLERANCE * np.median(history.lengths), dates[:1]
-    while len(leaders) < MAX_COHORTS:
-        cohort = np.searchsorted(leaders, dates, side="right") - 1
-        lag = dates - leaders[cohort]
-        # A new leader gives its lag back to itself and to the later series of its cohort.
-        followers = np.searchsorted(cohort, cohort, side="right") - np.searchsorted(dates, dates)
-        gain = np.where(lag > tolerance, lag * followers.astype(float), 0)
-        if not gain.any():
-            break
-        leaders = np.sort(np.append(leaders, dates[gain.argmax()]))
+    leaders = dates[cohort_leaders(dates, _TOLERANCE * np.median(history.lengths))]
     cohort = np.searchsorted(leaders, anchors, side="right") - 1
     return np.where(cohort < 0, NEVER, anchors - leaders[cohort])
 

@@ -25,7 +25,7 @@ from conformalforecast.core.alignment import locate
 from conformalforecast.core.arrays import Array, grown, take_or, take_steps
 from conformalforecast.core.checks import check_between
 from conformalforecast.core.distribution import Distribution, Issued
-from conformalforecast.core.engine import Engine, Outcomes
+from conformalforecast.core.engine import Outcomes
 from conformalforecast.core.errors import (
     InvalidInput,
     OverlapWarning,
@@ -36,9 +36,8 @@ from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
 from conformalforecast.core.history import NEVER, NO_HISTORY, History, Past, date_range, later_of
 from conformalforecast.core.overrun import Overrun
 from conformalforecast.core.paths import ErrorPaths
-from conformalforecast.core.pooling import Pooling
 from conformalforecast.core.replay import replay
-from conformalforecast.core.scales import SCALE_SPAN
+from conformalforecast.core.vintages import Vintages, warn_of_later_scores
 from conformalforecast.frames.past import past_of
 from conformalforecast.frames.reader import read_actuals
 from conformalforecast.frames.schema import Schema
@@ -86,8 +85,7 @@ class Calibrator:
 
     method: Options
     _schema: Schema
-    _pooling: Pooling
-    _engine: Engine
+    _engine: Vintages
     _evidence: Evidence
     _past: Past
     _ledger: Ledger
@@ -501,7 +499,7 @@ class Calibrator:
             >>> load("state.cf").method
             SplitConformal(alpha=0.1)
         """
-        parts = self._schema, self._pooling, self._engine, self._evidence, self._past, self._ledger
+        parts = self._schema, self._engine, self._evidence, self._past, self._ledger
         target = Path(path).resolve()
         replacing = None if overwrite else self._editions.get(target)
         self._editions[target] = saving.save(path, (self.method, *parts, self._paths), replacing)
@@ -564,7 +562,7 @@ class Calibrator:
         scores = grown(self._evidence.counts, count)
         if self._engine.ADAPTS:
             scores = scores + grown(self._ledger.tally, count)[:, :, 0].min(axis=1)
-        return scores < max([self.method.scorer.needed, *self._pooling.fewest_own])
+        return scores < max([self.method.scorer.needed, *self._engine.newest.pooling.fewest_own])
 
     def _read_frame(self, forecast_df: Any, history: Any) -> Reading:
         return Reading.of_frame(
@@ -576,7 +574,7 @@ class Calibrator:
         return Reading.of_forecaster(schema, self._past, self._ledger, forecaster, df, X_df)
 
     def _scaled(self, forecasts: Forecasts, past: Past) -> ScaledForecasts:
-        return self._pooling.scaled(self.method.scorer.targets(forecasts), past.actuals)
+        return self._engine.scaled(self.method.scorer.targets(forecasts), past)
 
     def _distribution(self, forecasts: Forecasts, past: Past) -> Distribution:
         """The distribution of each forecast. Nothing after a row's origin is read from `past`."""
@@ -614,6 +612,7 @@ class Calibrator:
                 OverlapWarning,
                 stacklevel=4,
             )
+        warn_of_later_scores(self._engine.is_too_early(forecasts))
         rhythm = self._evidence.rhythm
         shifted = int(rhythm.is_broken(forecasts.series, forecasts.origin).sum())
         if shifted and not self._engine._knows_seasons:
@@ -652,7 +651,7 @@ class Calibrator:
         now = np.minimum(np.where(now == -NEVER, now.max(), now), actuals.last)
         # A late actual settles a total only together with the earlier ones of its path.
         late_totals = self._ledger.expiry + 1 if self.method.cumulative else 0
-        memory = max(self._engine._memory, SCALE_SPAN + self._pooling.lag, late_totals)
+        memory = max(self._engine._memory, late_totals)
         errors = past.errors if self._engine._reads_errors else NO_HISTORY
         self._past = Past(actuals, errors, past.covariates).between(now - self.horizon - memory)
 

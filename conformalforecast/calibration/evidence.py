@@ -10,7 +10,7 @@ from conformalforecast.calibration.options import Options
 from conformalforecast.core.arrays import Array, run_starts
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.forecasts import Forecasts
-from conformalforecast.core.history import NEVER
+from conformalforecast.core.history import NEVER, History
 from conformalforecast.core.pooling import MAX_GROUPS, Tier
 from conformalforecast.core.rhythm import Rhythm
 from conformalforecast.frames.schema import Schema
@@ -78,6 +78,12 @@ class Evidence:
         return cls(
             counts, last_origin, last_date, served_groups, Rhythm.of(backtest, schema.season_length)
         )
+
+    def early_ends(self, history: History) -> Array:
+        """The sorted ends of series that stop before the panel: of the backtest, or else the history."""
+        last_known = history.padded(len(self.last_date)).last
+        ends = np.where(self.last_date > -NEVER, self.last_date, last_known)
+        return np.sort(ends[(ends > -NEVER) & (ends < self.last_date.max())])
 
     def dates_taught(self) -> tuple[Array, Array]:
         """The first and last date that each series may teach. One with no scores ends as most do."""

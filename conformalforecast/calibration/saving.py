@@ -22,35 +22,26 @@ from conformalforecast.core.history import History, Past
 from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.pooling import Pooling
 from conformalforecast.core.saved import State, from_plain, to_plain
+from conformalforecast.core.vintages import Vintage, Vintages
 from conformalforecast.frames.closures import Closures
 from conformalforecast.frames.grid import Grid
 from conformalforecast.frames.naming import Names
 from conformalforecast.frames.schema import Schema
 
-Parts = tuple[Options, Schema, Pooling, Engine, Evidence, Past, Ledger, ErrorPaths | None]
+Parts = tuple[Options, Schema, Vintages, Evidence, Past, Ledger, ErrorPaths | None]
 
 
 def save(path: str | os.PathLike[str], parts: Parts, replacing: str | None) -> str:
     """Returns the edition of the file, as `load` does."""
     from conformalforecast.storage.format import write
 
-    method, schema, pooling, engine, evidence, past, ledger, paths = parts
+    method, schema, engine, evidence, past, ledger, paths = parts
     state = {
         "method": method,
         "columns": _columns_state(schema),
         "grid": schema.grid and _grid_state(schema.grid),
         "series": {"ids": schema.ids, "phases": schema.phases, "groups": schema.static_groups},
-        "pooling": {
-            "scope": pooling.scope,
-            "lag": pooling.lag,
-            "profile": pooling.profile,
-            "sized_by": pooling.sized_by,
-            "fewest_own": pooling.fewest_own,
-            "scale_noise": pooling.noise,
-        },
-        "engine": engine,
-        # A user's `fit_engine` may have given one of our engines another scorer.
-        "engine_scorer": None if engine.scorer is method.scorer else engine.scorer,
+        "vintages": [_vintage_state(member, method) for member in engine.members],
         "evidence": {
             "scores": evidence.counts,
             "last_origin": evidence.last_origin,
@@ -73,19 +64,9 @@ def load(path: str | os.PathLike[str]) -> tuple[Parts, str]:
 
     plain, edition = read(path)
     with refusing_damage(path):
-        method, saved = from_plain(plain.pop("method")), plain["pooling"]
-        pooling = Pooling(
-            scope=saved["scope"],
-            grouped=method.by is not None,
-            unit_free=method.scorer.score.unit_free,
-            lag=saved["lag"],
-            profile=saved["profile"],
-            sized_by=saved["sized_by"],
-            fewest_own=saved["fewest_own"],
-            noise=from_plain(saved["scale_noise"]),
-        )
-        scorer = from_plain(plain.pop("engine_scorer")) or method.scorer
-        state = from_plain(plain, LoadContext(method, scorer, pooling.tiers))
+        method = from_plain(plain.pop("method"))
+        members = [_vintage(saved, method) for saved in plain.pop("vintages")]
+        state = from_plain(plain)
         counted, paths = state["evidence"], state["error_paths"]
         evidence = Evidence(
             counted["scores"],
@@ -96,17 +77,53 @@ def load(path: str | os.PathLike[str]) -> tuple[Parts, str]:
         )
         covariates = {name: _history(history) for name, history in state["covariate_history"]}
         schema = _schema(state, method)
+        engine = Vintages(members[-1].engine.scorer, members, evidence.last_date)
         parts = (
             method,
             schema,
-            pooling,
-            state["engine"],
+            engine,
             evidence,
             Past(_history(state["history"]), _history(state["error_history"]), covariates),
-            _ledger(state["ledger"], method, schema, state["engine"]),
+            _ledger(state["ledger"], method, schema, engine),
             paths and ErrorPaths(paths["series"], paths["origin"], paths["errors"]),
         )
     return parts, edition
+
+
+def _vintage_state(vintage: Vintage, method: Options) -> State:
+    pooling, engine = vintage.pooling, vintage.engine
+    return {
+        "date": vintage.date,
+        "scores": vintage.scores,
+        "pooling": {
+            "scope": pooling.scope,
+            "lag": pooling.lag,
+            "profile": pooling.profile,
+            "sized_by": pooling.sized_by,
+            "fewest_own": pooling.fewest_own,
+            "scale_noise": pooling.noise,
+        },
+        "engine": engine,
+        # A user's `fit_engine` may have given one of our engines another scorer.
+        "engine_scorer": None if engine.scorer is method.scorer else engine.scorer,
+    }
+
+
+def _vintage(plain: State, method: Options) -> Vintage:
+    saved = from_plain(plain["pooling"])
+    pooling = Pooling(
+        scope=saved["scope"],
+        grouped=method.by is not None,
+        unit_free=method.scorer.score.unit_free,
+        lag=saved["lag"],
+        profile=saved["profile"],
+        sized_by=saved["sized_by"],
+        fewest_own=saved["fewest_own"],
+        noise=saved["scale_noise"],
+    )
+    scorer = from_plain(plain["engine_scorer"]) or method.scorer
+    engine = from_plain(plain["engine"], LoadContext(method, scorer, pooling.tiers))
+    return Vintage(plain["date"], plain["scores"], pooling, engine)
 
 
 def _columns_state(schema: Schema) -> State:

@@ -278,6 +278,11 @@ class Engine(Saved, ABC):
     """Whether its bands hold at points of the season that the backtest never started from."""
 
     @property
+    def _is_shared(self) -> bool:
+        """Whether series borrow from each other, in a way that `Method._fit_part` can replace."""
+        return False
+
+    @property
     def _kept_backtest(self) -> ScaledForecasts | None:
         """The whole backtest, if the engine holds it."""
         return None

@@ -15,12 +15,17 @@ _STANDARD_ERRORS = 2
 _MOST_CELLS = 100_000
 
 
-def fewest_own_scores(scorer: Scorer, backtest: ScaledForecasts) -> tuple[int, ...]:
+def fewest_own_scores(
+    scorer: Scorer, backtest: ScaledForecasts, *, is_start: bool = False
+) -> tuple[int, ...]:
     """For each step, how many scores a series needs for their overlap not to matter.
 
     With a correlation r between successive scores, each is worth (1 - r) / (1 + r) independent ones,
     and at least the share of its dates that the one before did not span. A lone series has no pool
     to turn to, so it needs none, and the result is then empty.
+
+    Where the backtest `is_start` of the one that is judged, its series may be too short to show r.
+    Overlap is then taken to matter until they show that it does not.
     """
     present = backtest.series[run_starts(backtest.series)]
     if len(present) < 2:
@@ -34,9 +39,13 @@ def fewest_own_scores(scorer: Scorer, backtest: ScaledForecasts) -> tuple[int, .
     fresh_share = np.minimum(apart / scorer.delays(sample.horizon), 1).mean(axis=0)
 
     scores = _standardized(scorer.scores(sample, sample.actual)[:, :, -1, -1], sample.series)
+    margin = -_STANDARD_ERRORS
+    if is_start:
+        scores[np.bincount(sample.series)[sample.series] < scorer.needed] = np.nan
+        margin = _STANDARD_ERRORS
     products = scores[followed] * scores[followed + 1]
     pairs = np.isfinite(products).sum(axis=0).clip(min=1)
-    correlation = np.nansum(products, axis=0) / pairs - _STANDARD_ERRORS / np.sqrt(pairs)
+    correlation = np.nansum(products, axis=0) / pairs + margin / np.sqrt(pairs)
     correlation = correlation.clip(0, 1)
     worth = np.maximum((1 - correlation) / (1 + correlation), fresh_share)
     fewest = np.ceil((1 / worth - 1) / _TOLERANCE).astype(int)

@@ -139,6 +139,10 @@ class SplitEngine(Engine):
         # A file may hold the backtest with the lowest level's band alone.
         return super()._edges_at(issued, rates, min(level, self.backtest.bands - 1))
 
+    @property
+    def _is_shared(self) -> bool:
+        return not self.tiers[-1].per_series
+
     def _with_pools_of(self: E, sample: SplitEngine) -> E:
         pooled, backtest = sample.pooled, sample.backtest
         if pooled is None and backtest is not None:
@@ -152,7 +156,7 @@ class SplitEngine(Engine):
 
     def _saved_state(self) -> State:
         given = [{"tier": n, "keys": t.keys, "values": t.values} for n, t in self.given.items()]
-        return {"backtest": self.backtest, "thresholds": given}
+        return {"backtest": self.backtest, "thresholds": given, "pooled": self.pooled}
 
     @classmethod
     def _from_saved_state(cls, state: State, context: LoadContext) -> SplitEngine:
@@ -163,4 +167,4 @@ class SplitEngine(Engine):
         cls: type[E], state: State, scorer: Scorer, tiers: list[Tier], **fields: Any
     ) -> E:
         given = {t["tier"]: CellTable(t["keys"], t["values"]) for t in state["thresholds"]}
-        return cls(scorer, tiers, state["backtest"], given, **fields)
+        return cls(scorer, tiers, state["backtest"], given, state["pooled"], **fields)

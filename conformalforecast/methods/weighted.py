@@ -191,6 +191,10 @@ class _WeightedEngine(Engine):
         thresholds[self.tiers[number].is_thin(counts, np.arange(keys.shape[1]))] = np.nan
         return thresholds
 
+    @property
+    def _is_shared(self) -> bool:
+        return not self.tiers[-1].per_series
+
     def _with_pools_of(self, sample: _WeightedEngine) -> Engine:
         choices = zip(self.tiers, self.tables, sample.tables, strict=True)
         return replace(

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from conformalforecast.core.arrays import Array
+from conformalforecast.core.history import NEVER
 
 Plain = dict[str, Any]
 
@@ -70,9 +71,15 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
             "phases": keys["phases"],
             "groups": layout["static_groups"],
         },
-        "pooling": _pooling(saved["method"], layout, pipeline),
-        "engine": _converted(pipeline["engine"]),
-        "engine_scorer": scorer if is_custom else None,
+        "vintages": [
+            {
+                "date": -NEVER,
+                "scores": int(support["counts"].sum()),
+                "pooling": _pooling(saved["method"], layout, pipeline),
+                "engine": _converted(pipeline["engine"]),
+                "engine_scorer": scorer if is_custom else None,
+            }
+        ],
         "evidence": {
             "scores": support["counts"],
             "last_origin": support["last_origin"],
@@ -267,7 +274,12 @@ def _order_statistics(engine: Plain) -> Plain:
         for number, table in enumerate(engine["tables"])
     ]
     backtest = engine["backtest"] and _forecasts(engine["backtest"])
-    return {"$tag": "order statistics", "backtest": backtest, "thresholds": thresholds}
+    return {
+        "$tag": "order statistics",
+        "backtest": backtest,
+        "thresholds": thresholds,
+        "pooled": None,
+    }
 
 
 def _weighted_scores(engine: Plain) -> Plain:

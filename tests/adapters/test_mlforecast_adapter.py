@@ -22,7 +22,7 @@ from conformalforecast import (
     UnsupportedCapability,
 )
 from conformalforecast.adapters import MLForecastAdapter, global_model
-from conformalforecast.adapters.schedule import MAX_COHORTS
+from conformalforecast.core.cohorts import MAX_COHORTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -163,6 +163,10 @@ class BlendEngine(Engine):
         """A (row, step, n) table as (row, score, cell of the score, n)."""
         return np.expand_dims(table, 1 if self.scorer.joint else 2)
 
+    @property
+    def _is_shared(self) -> bool:
+        return True
+
     def _prepare(self, forecasts: ScaledForecasts, past: Past) -> ScaledForecasts:
         return self.sources.ask(self.scorer, forecasts, past)
 

@@ -313,6 +313,10 @@ class OnlineEngine(Engine):
         if pools:
             replay(replace(self, buffers=pools), backtest, issuing=False)
 
+    @property
+    def _is_shared(self) -> bool:
+        return not self.tiers[-1].per_series
+
     def _with_pools_of(self, sample: OnlineEngine) -> Engine:
         choices = zip(self.tiers, self.buffers, sample.buffers, strict=True)
         return replace(
