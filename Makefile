@@ -5,13 +5,17 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint docs bench network
+.PHONY: demo test sweep lint docs bench network
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.demo
 
 test: lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest
+
+# Every model of each library against that library's own forecast, and for leaks.
+sweep: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m sweep
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -42,7 +46,7 @@ $(VENV)/.demo: pyproject.toml $(VENV)/.pip
 
 $(VENV)/.dev: pyproject.toml $(VENV)/.pip
 	$(PIP) "$(TORCH)"
-	$(PIP) --editable ".[statsforecast,mlforecast,neuralforecast,plot,tabular,dask,spark]" --group dev
+	$(PIP) --editable ".[statsforecast,mlforecast,neuralforecast,chronos,plot,tabular,dask,spark]" --group dev
 	touch $@
 
 # Nixtla's package has our import name, so as a benchmark peer it lives in an environment of its own.

@@ -8,7 +8,11 @@ nav:
   - Methods: methods.md
   - Options and decisions: options.md
   - Your data: data.md
-  - Adapters: adapters.md
+  - Adapters:
+      - What they share: adapters.md
+      - statsforecast: statsforecast.md
+      - mlforecast: mlforecast.md
+      - neuralforecast: neuralforecast.md
   - Production: production.md
   - Diagnostics: diagnostics.md
   - Tabular regression: tabular.md

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from conformalforecast.adapters.backtest import Backtest, forecast_frame
+from conformalforecast.adapters.batch import Batch, Batcher, batch_of
 from conformalforecast.adapters.origins import Origins, Prediction, Windows, progress
 from conformalforecast.core.arrays import Array, split_by
 from conformalforecast.core.capabilities import Capability, SupportsQuantiles
@@ -25,32 +25,18 @@ from conformalforecast.core.errors import (
     InvalidInput,
     UnsupportedCapability,
 )
-from conformalforecast.core.forecasts import SPREAD
 from conformalforecast.core.history import History
 from conformalforecast.frames.columns import Frame, require_columns, with_arrays
-from conformalforecast.frames.naming import Names, model_quantile_column, rounded
-from conformalforecast.frames.panel import Panel, take_rows
+from conformalforecast.frames.naming import Names, rounded
+from conformalforecast.frames.panel import Panel
 from conformalforecast.frames.time import time_text
 
 
-@dataclass
-class Backtest:
-    """What an adapter remembers of one set of windows, so that methods can share it."""
-
-    refit: int
-    """Windows between fits, or 0 for one fit."""
-    step_size: int
-    partial: bool = False
-    quantiles: tuple[float, ...] = ()
-    prediction: Prediction | None = None
-    fits: dict[Any, Any] = field(default_factory=dict)
-    """Fitted models, kept in case a later method needs more quantiles or origins."""
-
-
-class ForecasterAdapter(ABC):
+class ForecasterAdapter:
     """A forecaster, as the methods see it.
 
-    Subclass it and write `predict`, and `predict_quantiles` if the model has quantiles.
+    Subclass it and write `predict`, and `predict_quantiles` if the model has quantiles. A model that
+    takes histories of different lengths together, or reads covariates, writes `predict_batch` instead.
 
     Args:
         horizon: The number of steps in a forecast.
@@ -58,6 +44,9 @@ class ForecasterAdapter(ABC):
             `forecast` need it; the array methods do not.
         freq: A pandas or polars frequency, or a whole number. Inferred if left out.
         model_name: The name of the forecast column.
+        future_covariates: The columns of `train_df` that `predict_batch` reads, and that are known in
+            advance. A forecast takes their future values from `X_df`.
+        past_covariates: Those that it reads up to the origin only.
         id_col: The column of ids, here and in all later frames.
         time_col: The column of dates.
         target_col: The column of actuals.
@@ -66,6 +55,9 @@ class ForecasterAdapter(ABC):
         horizon: The number of steps in a forecast.
         freq: The frequency as it was given, so None where it is inferred.
         model_name: The name of the forecast column.
+        independent_rows: Set it to True if no row of a batch affects the forecast of another. Only then
+            does a batch mix cutoffs, as one window's history may hold another's future.
+        context_length: Set it to give `predict_batch` no more than so many of the newest values.
 
     Raises:
         InvalidInput: `horizon` is not a whole number from 1 to 100,000, or `train_df` is malformed
@@ -83,6 +75,8 @@ class ForecasterAdapter(ABC):
         1         a   5       3   3.0
     """
 
+    independent_rows: bool = False
+    context_length: int | None = None
     _QUANTILE_ADVICE = "Give it a `predict_quantiles` method"
 
     def __init__(
@@ -92,19 +86,26 @@ class ForecasterAdapter(ABC):
         train_df: Any = None,
         freq: Any = None,
         model_name: str = "model",
+        future_covariates: Sequence[str] = (),
+        past_covariates: Sequence[str] = (),
         id_col: str = "unique_id",
         time_col: str = "ds",
         target_col: str = "y",
     ) -> None:
+        if not (self._writes("predict") or self._writes("predict_batch")):
+            raise TypeError(f"{type(self).__name__} must write `predict` or `predict_batch`.")
         self.horizon = check_count(horizon, "horizon", most=MAX_HORIZON)
         self.freq, self.model_name = freq, model_name
         self._names = Names(id_col, time_col, target_col)
         self._panel = None if train_df is None else self._read_panel(train_df, "train_df", None)
         self._backtests: dict[tuple[Windows, int], Backtest] = {}
+        self._parts: dict[str, ForecasterAdapter] = {}
+        """Where several models are served side by side, an adapter for each."""
+        self._known_ahead = self._read_covariates(future_covariates, "future_covariates")
+        self._known_after = self._read_covariates(past_covariates, "past_covariates")
 
-    @abstractmethod
     def predict(self, history: Array) -> Array:
-        """Forecast from an array of histories. Every subclass writes it.
+        """Forecast from an array of histories.
 
         Args:
             history: (series, time), oldest first, with NaN for a missing value. For the adapters of
@@ -124,6 +125,7 @@ class ForecasterAdapter(ABC):
             >>> LastValue(horizon=2).predict(np.array([[1.0, 2.0], [7.0, 5.0]])).tolist()
             [[2.0, 2.0], [5.0, 5.0]]
         """
+        return self._call_batch(batch_of(self._read_history(history)), ()).point
 
     def predict_quantiles(self, history: Array, quantiles: Sequence[float]) -> Array:
         """Forecast quantiles from an array of histories. Override it if the model has them.
@@ -150,7 +152,50 @@ class ForecasterAdapter(ABC):
             >>> Empirical(horizon=2).predict_quantiles(np.arange(11.0)[None], [0.1, 0.9]).tolist()
             [[[1.0, 1.0], [9.0, 9.0]]]
         """
-        raise self._no_quantiles()
+        if not (self._writes("predict_batch") and self.supports(SupportsQuantiles)):
+            raise self._no_quantiles()
+        return self._forecast_array(history, quantiles).quantiles.swapaxes(1, 2)
+
+    def predict_batch(
+        self, batch: Batch, quantiles: Sequence[float] = ()
+    ) -> tuple[Array, Array | None]:
+        """Forecast points and quantiles from ragged histories in one call.
+
+        By default it calls `predict` and `predict_quantiles` for each length of history. An adapter
+        that overrides it is taken to have quantiles, unless `available_quantiles` is empty.
+
+        Args:
+            batch: The histories and their covariates. In a backtest, a series can be there several
+                times if `independent_rows` is set. For the adapters of Nixtla's libraries, rows follow `ids`.
+            quantiles: Probabilities between 0 and 1. There may be none.
+
+        Returns:
+            (row, step) forecasts, and (row, quantile, step) quantiles, which may be None if none were
+            asked for.
+
+        Raises:
+            InvalidInput: As for `predict`.
+            UnsupportedCapability: As for `predict_quantiles`.
+
+        Examples:
+            >>> import pandas as pd
+            >>> class Empirical(ForecasterAdapter):
+            ...     independent_rows = True
+            ...     def predict_batch(self, batch, quantiles=()):
+            ...         values = np.nanquantile(batch.padded(), [0.5, *quantiles], axis=1).T
+            ...         values = values[:, :, None].repeat(self.horizon, axis=2)
+            ...         return values[:, 0], values[:, 1:]
+            >>> df = pd.DataFrame({"unique_id": list("aaab"), "ds": [1, 2, 3, 3], "y": range(4)})
+            >>> Empirical(horizon=1, train_df=df).forecast(quantiles=[0.25])
+              unique_id  ds  cutoff  model  model-lo-50
+            0         a   4       3    1.0          0.5
+            1         b   4       3    3.0          3.0
+        """
+        wanted = self._read_quantiles(quantiles)
+        result = Prediction.blank(len(batch), self.horizon, 1, len(wanted))
+        for _, rows in split_by(np.array([len(history) for history in batch.histories])):
+            result.put(rows, self._call(np.array([batch.histories[row] for row in rows]), wanted))
+        return result.point, result.quantiles.swapaxes(1, 2)
 
     def supports(self, capability: type[Capability]) -> bool:
         """Whether this forecaster, as configured, has a capability.
@@ -174,6 +219,11 @@ class ForecasterAdapter(ABC):
         return None
 
     @property
+    def model_names(self) -> list[str]:
+        """The forecast columns: one, or each of the models that an object holds if none was named."""
+        return list(self._by_model())
+
+    @property
     def ids(self) -> Array:
         """The ids of `train_df`, sorted. The rows of every array follow this order."""
         return self._training_panel().schema.ids.copy()
@@ -185,6 +235,9 @@ class ForecasterAdapter(ABC):
         return [
             name for name in self._carried_columns() if name in (*self._future_inputs(), *static)
         ]
+
+    def _by_model(self) -> dict[str, ForecasterAdapter]:
+        return self._parts or {self.model_name: self}
 
     def _available_columns(self) -> list[str]:
         """What a backtest offers to `by` and to a score's `scale`."""
@@ -214,6 +267,8 @@ class ForecasterAdapter(ABC):
         self, capabilities: Sequence[type[Capability]], quantiles: Sequence[float]
     ) -> None:
         """Raise `UnsupportedCapability` unless all of these can be served."""
+        for part in self._parts.values():
+            part._require(capabilities, quantiles)
         for capability in capabilities:
             if capability is not SupportsQuantiles and not self.supports(capability):
                 raise UnsupportedCapability(f"{type(self).__name__} lacks {capability.__name__}.")
@@ -281,42 +336,32 @@ class ForecasterAdapter(ABC):
         columns: Sequence[str] | None,
     ) -> Frame:
         """Like `backtest`, with all keys as columns, and these covariates or else all."""
-        panel, wanted = self._training_panel(), self._read_quantiles(quantiles)
+        wanted, predictions = self._read_quantiles(quantiles), {}
         every = int(refit) if isinstance(refit, bool) else check_count(refit, "refit", least=0)
-        n_windows = check_count(windows.number, "n_windows")
-        step_size = check_count(windows.step_size, "step_size")
-        shared = self._backtests.setdefault((windows, every), Backtest(every, step_size))
-        origins = Origins.of_backtest(
-            panel, self.horizon, windows, partial=partial or shared.partial
-        )
-        whole = origins.window < n_windows
-        if not (partial or whole.any()) or not len(origins):
-            raise InsufficientCalibrationSamples(
-                f"No series is long enough for a window: the longest has "
-                f"{panel.history.lengths.max()} rows, and one window needs {self.horizon + 1}."
-            )
-        if (
-            shared.prediction is None
-            or partial > shared.partial
-            or set(wanted) - set(shared.quantiles)
-        ):
-            union = tuple(sorted({*wanted, *shared.quantiles}))
-            shared.prediction = self._backtest(origins, union, shared)
-            shared.partial, shared.quantiles = partial or shared.partial, union
+        check_count(windows.number, "n_windows")
+        check_count(windows.step_size, "step_size")
+        for name, part in self._by_model().items():
+            origins, predictions[name] = part._backtested(windows, every, wanted, partial)
+        kept = np.flatnonzero(np.any([found.is_served for found in predictions.values()], axis=0))
+        origins = origins.take(kept)
+        carried = [name for name in self._carried_columns() if columns is None or name in columns]
+        actual = {self._names.target: self._actuals(origins).ravel()}
+        frame = with_arrays(origins.future(carried), actual)
+        served = {name: found.take(kept) for name, found in predictions.items()}
+        return forecast_frame(frame, origins, served, wanted)
 
-        served = ~np.isnan(shared.prediction.points).all(axis=(1, 2))
-        kept = np.flatnonzero(served & (whole | partial))
-        if not len(kept):
+    def _backtested(
+        self, windows: Windows, refit: int, quantiles: Sequence[float], partial: bool
+    ) -> tuple[Origins, Prediction]:
+        panel = self._training_panel()
+        shared = self._backtests.setdefault((windows, refit), Backtest(refit, windows))
+        origins, prediction = shared.run(self._backtest, panel, self.horizon, quantiles, partial)
+        if not prediction.is_served.any():
             raise InsufficientCalibrationSamples(
                 f"{self.model_name} gave no forecast for any window. The series may be too short "
                 f"for it: the longest has {panel.by_row.lengths.max()} rows.{self._hint_at_nan()}"
             )
-        origins, prediction = origins.take(kept), shared.prediction.take(kept)
-        actual = {self._names.target: self._actuals(origins).ravel()}
-        carried = [name for name in self._carried_columns() if columns is None or name in columns]
-        frame = with_arrays(origins.future(carried), actual)
-        positions = {q: shared.quantiles.index(q) for q in wanted}
-        return self._as_frame(frame, origins, prediction, positions)
+        return origins, prediction
 
     def forecast(self, df: Any = None, X_df: Any = None, *, quantiles: Sequence[float] = ()) -> Any:
         """The model's own forecast, with no calibration.
@@ -362,13 +407,14 @@ class ForecasterAdapter(ABC):
         )
         future = panel.future(self.horizon, X_df, self._future_inputs(), static, read)
         origins = Origins.of_all(panel, self.horizon, future=future)
-        prediction = self._forecast(origins, wanted)
-        positions = {q: position for position, q in enumerate(wanted)}
-        return panel, self._as_frame(future, origins, prediction, positions)
+        found = {name: part._forecast(origins, wanted) for name, part in self._by_model().items()}
+        return panel, forecast_frame(future, origins, found, wanted)
 
     def _forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
         """The checked output of `predict` and `predict_quantiles`."""
         matrix = self._read_history(history)
+        if self._writes("predict_batch"):
+            return self._call_batch(batch_of(matrix), self._read_quantiles(quantiles))
         return self._call(matrix, self._read_quantiles(quantiles))
 
     def _forecast_held_out(
@@ -393,7 +439,23 @@ class ForecasterAdapter(ABC):
 
     def _carried_columns(self) -> list[str]:
         """The columns of `train_df` that a backtest repeats beside its forecasts."""
-        return [] if self._panel is None else self._panel.covariates
+        covariates = [] if self._panel is None else self._panel.covariates
+        return [n for n in covariates if n in self._known_ahead or n not in self._known_after]
+
+    def _read_covariates(self, names: Sequence[str], option: str) -> list[str]:
+        if isinstance(names, str):
+            raise InvalidInput(f"{option} must be a list of columns; got {names!r}.")
+        if len(names) and not self._writes("predict_batch"):
+            raise InvalidInput(f"{option} only reach an adapter that writes `predict_batch`.")
+        offered = self._training_panel().covariates if len(names) else []
+        if missing := [name for name in names if name not in offered]:
+            raise InvalidInput(
+                f"{option} names {missing}, but train_df's covariates are {offered}."
+            )
+        return list(names)
+
+    def _writes(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(ForecasterAdapter, method)
 
     def _actuals(self, origins: Origins) -> Array:
         return origins.panel.history.window(origins.series, origins.dates + 1, self.horizon)
@@ -412,7 +474,9 @@ class ForecasterAdapter(ABC):
         )
 
     def _has_quantiles(self) -> bool:
-        return type(self).predict_quantiles is not ForecasterAdapter.predict_quantiles
+        if self._writes("predict_batch"):
+            return self.available_quantiles is None or len(self.available_quantiles) > 0
+        return self._writes("predict_quantiles")
 
     def _no_quantiles(self) -> UnsupportedCapability:
         return UnsupportedCapability(
@@ -422,23 +486,56 @@ class ForecasterAdapter(ABC):
 
     def _past_inputs(self) -> list[str]:
         """The covariates that the model reads from a history."""
-        return []
+        return list(dict.fromkeys([*self._known_ahead, *self._known_after]))
 
     def _future_inputs(self) -> list[str]:
         """The covariates that the model reads from `X_df`."""
-        return []
+        return self._known_ahead
 
     def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
         """Forecast with the user's model as it stands."""
+        if self._writes("predict_batch"):
+            return self._call_in_batches(origins, quantiles, self._future_inputs())
         return self._call_by_length(origins, quantiles, None)
 
     def _backtest(
         self, origins: Origins, quantiles: Sequence[float], shared: Backtest
     ) -> Prediction:
         """Forecast with a model that has seen nothing after each origin."""
+        if self._writes("predict_batch"):
+            return self._call_in_batches(origins, quantiles, self._future_inputs())
         earlier = shared.prediction
         same_origins = earlier is not None and len(earlier.points) == len(origins)
         return self._call_by_length(origins, quantiles, earlier if same_origins else None)
+
+    def _call_in_batches(
+        self, origins: Origins, quantiles: Sequence[float], future: Sequence[str]
+    ) -> Prediction:
+        result = Prediction.blank(len(origins), self.horizon, 1, len(quantiles))
+        batcher = Batcher(
+            origins, self._past_inputs(), future, self.context_length, self.independent_rows
+        )
+        for rows, batch in progress(batcher, None):
+            result.put(rows, self._call_batch(batch, quantiles))
+        return result
+
+    def _call_batch(self, batch: Batch, quantiles: Sequence[float]) -> Prediction:
+        if missing := [name for name in self._past_inputs() if name not in batch.past_covariates]:
+            raise InvalidInput(
+                f"The model reads {missing}, which arrays do not hold. Use `calibrate_cv` and "
+                "`forecast`, which take covariates."
+            )
+        answer = self.predict_batch(batch, list(quantiles))
+        if not (isinstance(answer, tuple) and len(answer) == 2):
+            raise InvalidInput("predict_batch must return a tuple of the points and the quantiles.")
+        if quantiles and answer[1] is None:
+            raise UnsupportedCapability(
+                f"{type(self).__name__}.predict_batch gave no quantiles. If the model has none, set "
+                "`available_quantiles = ()`."
+            )
+        return self._with_quantiles(
+            self._checked_points(answer[0], len(batch)), answer[1], quantiles
+        )
 
     def _call_by_length(
         self, origins: Origins, quantiles: Sequence[float], earlier: Prediction | None
@@ -461,33 +558,20 @@ class ForecasterAdapter(ABC):
     ) -> Prediction:
         # Copies both ways: a model may edit its input or reuse its output buffer.
         if points is None:
-            point = read_floats(self.predict(matrix.copy()), "The forecast")
             name = f"The forecast from histories of {matrix.shape[1]} dates"
-            check_shape(point, name, series=len(matrix), step=self.horizon)
-            points = point[..., None].copy()
+            points = self._checked_points(self.predict(matrix.copy()), len(matrix), name)
+        values = self.predict_quantiles(matrix.copy(), list(quantiles)) if quantiles else None
+        return self._with_quantiles(points, values, quantiles)
+
+    def _checked_points(self, given: Any, rows: int, name: str = "The forecast") -> Array:
+        point = read_floats(given, "The forecast")
+        check_shape(point, name, series=rows, step=self.horizon)
+        return point[..., None].copy()
+
+    def _with_quantiles(self, points: Array, given: Any, quantiles: Sequence[float]) -> Prediction:
         if not quantiles:
             return Prediction(points, points[..., :0])
         name = "The quantile forecast"
-        values = read_floats(self.predict_quantiles(matrix.copy(), list(quantiles)), name)
-        check_shape(values, name, series=len(matrix), quantile=len(quantiles), step=self.horizon)
+        values = read_floats(given, name)
+        check_shape(values, name, series=len(points), quantile=len(quantiles), step=self.horizon)
         return Prediction(points, values.swapaxes(1, 2).copy())
-
-    def _as_frame(
-        self, frame: Frame, origins: Origins, prediction: Prediction, quantiles: dict[float, int]
-    ) -> Frame:
-        names, model = self._names, self.model_name
-        cutoffs = take_rows(
-            origins.panel.frame.select(names.time), np.repeat(origins.last_rows, self.horizon)
-        )
-        outputs = {model: prediction.point}
-        for probability, position in quantiles.items():
-            outputs[model_quantile_column(model, probability)] = prediction.quantiles[..., position]
-        if (spread := prediction.spread) is not None:
-            outputs[f"{model}-{SPREAD}"] = spread
-        if model in frame.columns:
-            raise InvalidInput(f"The model and a column are both named {model!r}. Rename one.")
-        frame = frame.with_columns(cutoffs[names.time].alias(names.cutoff))
-        frame = with_arrays(frame, {name: values.flatten() for name, values in outputs.items()})
-        keys = [names.id, names.time, names.cutoff, names.target]
-        leading = [name for name in (*keys, *outputs) if name in frame.columns]
-        return frame.select(*leading, *(name for name in frame.columns if name not in leading))

@@ -11,7 +11,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from conformalforecast.adapters.base import Backtest
+from conformalforecast.adapters.backtest import Backtest
 from conformalforecast.adapters.isolation import isolated
 from conformalforecast.adapters.library import LibraryAdapter
 from conformalforecast.adapters.origins import Origins, Prediction, progress

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
+import copy
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.base import ForecasterAdapter
+from conformalforecast.adapters.batch import Batch
 from conformalforecast.adapters.origins import Origins, Prediction
 from conformalforecast.core.alignment import locate
 from conformalforecast.core.arrays import Array
@@ -23,33 +25,51 @@ from conformalforecast.frames.offsets import pandas_offset
 _ENSEMBLE = "ensemble"
 
 
-class LibraryAdapter(ForecasterAdapter):
+class LibraryAdapter(ForecasterAdapter, ABC):
     """A forecaster with one model or several, which serves arrays by giving them dates."""
 
     def __init__(
         self,
+        source: Any,
         *,
         train_df: Any,
         model_name: str | Sequence[str] | None,
         available: Sequence[str],
         **options: Any,
     ) -> None:
-        several = not (model_name is None or isinstance(model_name, str))
-        requested: Any = model_name if several and model_name else [model_name or None]
+        """With no `model_name`, all available models of the library's object are served side by side."""
+        named: Any = [model_name] if isinstance(model_name, str) else model_name
+        requested = named or available or [None]
         self._members = [choose_model(name, available, "model_name") for name in requested]
         if len(set(self._members)) < len(self._members):
             raise InvalidInput(f"model_name lists a model twice: {self._members}.")
-        name = self._members[0] if len(self._members) == 1 else _ENSEMBLE
+        is_ensemble = bool(named) and len(self._members) > 1
         if train_df is None:
             raise InvalidInput(f"{type(self).__name__} needs train_df.")
+        name = _ENSEMBLE if is_ensemble else ", ".join(self._members)
         super().__init__(train_df=train_df, model_name=name, **options)
         self._check_anchor()
+        self._take_models(source)
+        if len(self._members) > 1 and not is_ensemble:
+            self._parts = {name: self._alone(name, source) for name in self._members}
+
+    @abstractmethod
+    def _take_models(self, source: Any) -> None:
+        """Set all that depends on which `_members` of the library's object are served."""
 
     @abstractmethod
     def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction: ...
 
+    def _alone(self, name: str, source: Any) -> LibraryAdapter:
+        """The adapter of one model, which shares the panel."""
+        part = copy.copy(self)
+        part._members, part.model_name, part._backtests = [name], name, {}
+        part._take_models(source)
+        return part
+
     def _available_columns(self) -> list[str]:
-        return super()._available_columns() + [SPREAD] * (len(self._members) > 1)
+        is_ensemble = len(self._members) > len(self.model_names)
+        return super()._available_columns() + [SPREAD] * is_ensemble
 
     def predict(self, history: ArrayLike) -> Array:
         return self._forecast_array(history).point
@@ -57,7 +77,15 @@ class LibraryAdapter(ForecasterAdapter):
     def predict_quantiles(self, history: ArrayLike, quantiles: Sequence[float]) -> Array:
         return self._forecast_array(history, quantiles).quantiles.swapaxes(1, 2)
 
+    def predict_batch(self, batch: Batch, quantiles: Sequence[float] = ()) -> tuple[Array, Array]:
+        found = self._forecast_array(batch.padded(), quantiles)
+        return found.point, found.quantiles.swapaxes(1, 2)
+
     def _forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
+        if self._parts:
+            raise InvalidInput(
+                f"An array holds one model. Set `model_name` to one of {self._members}."
+            )
         wanted = self._read_quantiles(quantiles)
         return self._forecast(self._dated(history), wanted)
 

@@ -88,6 +88,7 @@ class MLForecastAdapter(GlobalAdapter):
             model_name = available = self._quantile_models.get(0.5, [_UNNAMED])
         max_horizon = getattr(mlf.ts, "max_horizon", None)
         super().__init__(
+            mlf,
             train_df=train_df,
             horizon=max_horizon if horizon is None else horizon,
             freq=mlf.freq if freq is None else freq,
@@ -100,6 +101,8 @@ class MLForecastAdapter(GlobalAdapter):
                 f"horizon={self.horizon} exceeds the model's max_horizon of {max_horizon}."
             )
 
+    def _take_models(self, mlf: Any) -> None:
+        tails = [name for names in self._quantile_models.values() for name in names]
         self._template, names = copy.copy(mlf), self._names
         self._template.models = {
             name: model for name, model in mlf.models.items() if name in (*self._members, *tails)

@@ -82,16 +82,19 @@ class NeuralForecastAdapter(GlobalAdapter):
             raise InvalidInput(f"nf must be a NeuralForecast object; got {type(nf).__name__}.")
         if horizon not in (None, nf.h):
             raise InvalidInput(f"horizon={horizon!r} differs from the models' h={nf.h}.")
-        positions, self._static_df = models.by_name(nf.models), static_df
+        self._static_df = static_df
         super().__init__(
+            nf,
             train_df=train_df,
             horizon=nf.h,
             freq=nf.freq if freq is None else freq,
             model_name=model_name,
-            available=list(positions),
+            available=list(models.by_name(nf.models)),
             **column_names(nf, columns),
         )
-        picked = [positions[name] for name in self._members]
+
+    def _take_models(self, nf: Any) -> None:
+        picked = [models.by_name(nf.models)[name] for name in self._members]
         with models.silenced():
             self._initial = [models.private_copy(nf.models_init[i]) for i in picked]
             self._models = [models.private_copy(models.chosen(nf.models[i])) for i in picked]

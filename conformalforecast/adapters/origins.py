@@ -158,6 +158,11 @@ class Prediction(Table):
         self.points[rows], self.quantiles[rows] = part.points, part.quantiles
 
     @property
+    def is_served(self) -> Array:
+        """Which origins have any forecast."""
+        return np.asarray(~np.isnan(self.points).all(axis=(1, 2)))
+
+    @property
     def point(self) -> Array:
         return self.points.mean(axis=-1)
 
@@ -173,7 +178,7 @@ def central_quantiles(quantiles: Sequence[float]) -> list[float]:
     return sorted({*below, *above})
 
 
-def progress(items: Iterable[_Item], total: int) -> Iterable[_Item]:
+def progress(items: Iterable[_Item], total: int | None) -> Iterable[_Item]:
     """A bar that appears after two seconds, and only in a terminal or a notebook."""
     from tqdm import tqdm
 

@@ -11,7 +11,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from conformalforecast.adapters.base import Backtest
+from conformalforecast.adapters.backtest import Backtest
 from conformalforecast.adapters.library import LibraryAdapter, column_names
 from conformalforecast.adapters.origins import Origins, Prediction, progress
 from conformalforecast.adapters.stats_runner import Runner, SeriesTask, one_thread
@@ -67,15 +67,18 @@ class StatsForecastAdapter(LibraryAdapter):
     ) -> None:
         if not hasattr(sf, "fallback_model"):
             raise InvalidInput(f"sf must be a StatsForecast object; got {type(sf).__name__}.")
-        by_alias = {repr(model): model for model in sf.models}
         super().__init__(
+            sf,
             train_df=train_df,
             horizon=horizon,
             freq=sf.freq if freq is None else freq,
             model_name=model_name,
-            available=list(by_alias),
+            available=list(map(repr, sf.models)),
             **column_names(sf, columns),
         )
+
+    def _take_models(self, sf: Any) -> None:
+        by_alias = {repr(model): model for model in sf.models}
         self._models = [copy.deepcopy(by_alias[name]) for name in self._members]
         self._fallback = copy.deepcopy(sf.fallback_model)
         self._workers = (os.cpu_count() or 1) if sf.n_jobs in (-1, None) else sf.n_jobs

@@ -326,7 +326,7 @@ def test_sparse_horizons_leave_the_other_steps_empty():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, r"model_name.*\['a', 'b'\]"),
+        ({"model_name": "c"}, r"model_name.*\['a', 'b'\]"),
         ({"model_name": ["a", "a"]}, "twice"),
         ({"model_name": "a", "horizon": 4}, "max_horizon"),
         ({"quantile_models": {5: "a"}}, "between 0 and 1"),

@@ -133,7 +133,7 @@ def test_an_ensemble_is_the_mean_of_its_members():
     df = cases.plain()
     sf = StatsForecast([models.Naive(), models.SeasonalNaive(7)], freq="D")
     with pytest.raises(InvalidInput, match=r"\['Naive', 'SeasonalNaive'\]"):
-        adapt(sf, df)
+        adapt(sf, df, model_name="ETS")
     ours = adapt(sf, df, model_name=["Naive", "SeasonalNaive"]).forecast(quantiles=[0.9])
     theirs = sf.forecast(H, df, level=[80])
     for suffix in ("", "-hi-80"):
