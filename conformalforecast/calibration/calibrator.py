@@ -37,7 +37,7 @@ from conformalforecast.core.history import NEVER, NO_HISTORY, History, Past, dat
 from conformalforecast.core.overrun import Overrun
 from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.replay import replay
-from conformalforecast.core.vintages import Vintages, warn_of_later_scores
+from conformalforecast.core.vintages import Vintages
 from conformalforecast.frames.past import past_of
 from conformalforecast.frames.reader import read_actuals
 from conformalforecast.frames.schema import Schema
@@ -595,7 +595,7 @@ class Calibrator:
         result = reading.result(shown, columns)
         if reading.overrun.extra:
             issued = issued.take(slice(reading.overrun.count))
-        self._warn_about(issued.forecasts)
+        self._warn_about(issued.forecasts, schema, request)
 
         # Nothing has changed up to here, and nothing below can fail.
         first_origins = self._record(issued, len(schema.ids), reading.now)
@@ -604,7 +604,7 @@ class Calibrator:
         self._schema = schema
         return result
 
-    def _warn_about(self, forecasts: Forecasts) -> None:
+    def _warn_about(self, forecasts: Forecasts, schema: Schema, request: Request) -> None:
         if overlapping := int(self._overlaps(forecasts).sum()):
             warnings.warn(
                 f"{overlapping:,} of {len(forecasts):,} forecasts overlap actuals that the "
@@ -612,7 +612,17 @@ class Calibrator:
                 OverlapWarning,
                 stacklevel=4,
             )
-        warn_of_later_scores(self._engine.is_too_early(forecasts))
+        if (is_early := self._engine.borrows_later(forecasts, request.rarest_rate)).any():
+            early = np.unique(forecasts.series[is_early])
+            warnings.warn(
+                f"The intervals of {len(early):,} series, such as "
+                f"{', '.join(map(schema.name_of, early[:3]))}, are not out of sample. They end before "
+                "the others, and what was fitted up to their origin has too few scores for the widest "
+                "level or quantile, so they borrow later ones. Calibrate at that level, backtest more "
+                "windows, or leave those series out.",
+                OverlapWarning,
+                stacklevel=4,
+            )
         rhythm = self._evidence.rhythm
         shifted = int(rhythm.is_broken(forecasts.series, forecasts.origin).sum())
         if shifted and not self._engine._knows_seasons:

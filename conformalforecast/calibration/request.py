@@ -39,6 +39,17 @@ class Request:
         given = [check_between(q, "A quantile", 0, 1) for q in listed]
         return cls(method, levels, np.unique(np.round(given, _PROBABILITY_DIGITS)))
 
+    @property
+    def rarest_rate(self) -> float:
+        """The lowest miss rate of any one bound."""
+        return float(self.method.scorer.at_other_levels.rates(self._alphas).min(initial=1))
+
+    @property
+    def _alphas(self) -> Array:
+        """What the scores must be enough for: each level's alpha, then each quantile's."""
+        needed = alphas_needed_for(self.method.scorer, self.probabilities)
+        return np.append(miss_rates(self.levels), needed)
+
     def columns(self, model: str) -> list[str]:
         """Any total, the bounds from lowest to highest, then the quantiles."""
         names = [total_column(model)] if self.method.cumulative else []
@@ -78,8 +89,7 @@ class Request:
 
     def _refusal(self, unserved: Array, codes: Array, schema: Schema, series: int) -> Exception:
         """The error about the most demanding of the levels and quantiles that are not served."""
-        scorer = self.method.scorer
-        alphas = np.append(miss_rates(self.levels), alphas_needed_for(scorer, self.probabilities))
+        scorer, alphas = self.method.scorer, self._alphas
         names = [f"Level {level:.10g}" for level in self.levels]
         names += [f"The quantile {p:.10g}" for p in self.probabilities]
         worst = np.where(unserved.any(axis=(0, 1)), alphas, np.inf).argmin()

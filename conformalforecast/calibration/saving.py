@@ -94,7 +94,7 @@ def _vintage_state(vintage: Vintage, method: Options) -> State:
     pooling, engine = vintage.pooling, vintage.engine
     return {
         "date": vintage.date,
-        "scores": vintage.scores,
+        "rarest_rate": vintage.rarest_rate,
         "pooling": {
             "scope": pooling.scope,
             "lag": pooling.lag,
@@ -123,7 +123,7 @@ def _vintage(plain: State, method: Options) -> Vintage:
     )
     scorer = from_plain(plain["engine_scorer"]) or method.scorer
     engine = from_plain(plain["engine"], LoadContext(method, scorer, pooling.tiers))
-    return Vintage(plain["date"], plain["scores"], pooling, engine)
+    return Vintage(plain["date"], plain["rarest_rate"], pooling, engine)
 
 
 def _columns_state(schema: Schema) -> State:

@@ -32,17 +32,10 @@ def cohort_leaders(ends: Array, tolerance: float) -> Array:
     return leaders
 
 
-def vintage_dates(
-    scorer: Scorer, backtest: Forecasts, is_scored: Array, early: Array, needed: int
-) -> list[tuple[int, int]]:
-    """Of the sorted dates on which series end early, those to calibrate as of, with their scores."""
-    if not len(early):
-        return []
-    counts = _scores_until(scorer, backtest, is_scored, early)
-    early, counts = early[counts >= needed], counts[counts >= needed]
+def vintage_leaders(scores: Array) -> Array:
+    """From the rising counts of scores at the ends of series, the positions to calibrate as of."""
     # The error of a threshold falls with the root of the number of scores.
-    leaders = cohort_leaders(-(counts**-0.5), _ERROR_TOLERANCE)
-    return list(zip(early[leaders].tolist(), counts[leaders].tolist(), strict=True))
+    return cohort_leaders(-(scores**-0.5), _ERROR_TOLERANCE)
 
 
 def as_of(backtest: Forecasts, date: int) -> Forecasts:
@@ -53,7 +46,7 @@ def as_of(backtest: Forecasts, date: int) -> Forecasts:
     return replace(begun, actual=np.where(dates <= date, begun.actual, np.nan))
 
 
-def _scores_until(scorer: Scorer, backtest: Forecasts, is_scored: Array, dates: Array) -> Array:
+def scores_until(scorer: Scorer, backtest: Forecasts, is_scored: Array, dates: Array) -> Array:
     """How many scores the thinnest step had by each date."""
     if scorer.cumulative:
         is_scored = np.logical_and.accumulate(is_scored, axis=1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -18,10 +17,10 @@ from conformalforecast.core.arrays import (
 )
 from conformalforecast.core.distribution import Distribution, Issued
 from conformalforecast.core.engine import Engine, Outcomes
-from conformalforecast.core.errors import OverlapWarning
 from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
 from conformalforecast.core.history import NEVER, Past
 from conformalforecast.core.pooling import Pooling
+from conformalforecast.core.ranks import ROUNDING
 from conformalforecast.core.saved import State
 from conformalforecast.core.scales import SCALE_SPAN
 
@@ -30,8 +29,8 @@ class Vintage(NamedTuple):
     """What series share, such as pools and learners, fitted on nothing after a date."""
 
     date: int
-    scores: int
-    """How many the backtest held by then, at its thinnest step."""
+    rarest_rate: float
+    """The lowest miss rate that its scores are enough for."""
     pooling: Pooling
     engine: Engine
     """With the whole own state of each series that ends before the next vintage."""
@@ -54,9 +53,12 @@ class Vintages(Engine):
         self._knows_seasons = engine._knows_seasons
         self._memory = max(max(m.engine._memory, SCALE_SPAN + m.pooling.lag) for m in self.members)
 
-    def is_too_early(self, forecasts: Forecasts) -> Array:
-        """Which rows start before there were enough scores. The newest vintage serves those."""
-        return self._dates(forecasts.series, forecasts.origin) < self.members[0].date
+    def borrows_later(self, forecasts: Forecasts, rate: float) -> Array:
+        """Which rows have no vintage with enough scores for a miss rate. The newest serves those."""
+        dates = [member.date for member in self.members]
+        rarest = np.array([np.inf, *(member.rarest_rate for member in self.members)])
+        origins = self._dates(forecasts.series, forecasts.origin)
+        return rarest[np.searchsorted(dates, origins, side="right")] > rate + ROUNDING
 
     def scaled(self, forecasts: ScaledForecasts, past: Past) -> ScaledForecasts:
         return self._each(forecasts, lambda it, part: it.pooling.scaled(part, past.actuals))
@@ -96,19 +98,16 @@ class Vintages(Engine):
         own = member.engine._distribution(forecasts, past)
 
         def edges_at(rates: Array, level: int) -> Array:
-            edges = own.edges_at(rates, level)
-            is_lacking = np.isnan(edges) & forecasts.is_forecast[..., None, None]
-            if not is_lacking.any():
+            edges = own.edges_at(np.maximum(rates, member.rarest_rate), level)
+            is_beyond = rates + ROUNDING < member.rarest_rate
+            if not is_beyond.any():
                 return edges
             later = self.newest.engine._distribution(forecasts, past).edges_at(rates, level)
-            if not np.isnan(later[is_lacking]).any():
-                warn_of_later_scores(is_lacking.max(axis=(1, 2, 3)))
-            # So that a higher level is never narrower.
-            widest = own.edges_at(np.maximum(rates, 1 / (member.scores + 1)), level)
-            is_inside = (later - widest) * [-1, 1] < 0
-            return np.where(is_lacking, np.where(is_inside, widest, later), edges)
+            # A higher level must never be narrower.
+            is_inside = (later - edges) * [-1, 1] < 0
+            return np.where(is_beyond & ~is_inside, later, edges)
 
-        return own if member is self.newest else replace(own, edges_at=edges_at)
+        return replace(own, edges_at=edges_at)
 
     def _prepare(self, forecasts: ScaledForecasts, past: Past) -> ScaledForecasts:
         return self._each(forecasts, lambda it, part: it.engine._prepare(part, past))
@@ -173,18 +172,6 @@ class Vintages(Engine):
             numbers = self._numbers(outcomes.series, outcomes.date - outcomes.delay)
             if len(rows := np.flatnonzero(numbers <= number)):
                 yield member.engine, rows
-
-
-def warn_of_later_scores(rows: Array) -> None:
-    if rows.any():
-        warnings.warn(
-            f"{rows.sum():,} forecasts start before the backtest held enough scores for a level, as "
-            "where a short series ends before the others' windows begin. They borrow scores from "
-            "after their origin, so their intervals are not out of sample. Backtest more windows, "
-            "or leave those series out.",
-            OverlapWarning,
-            stacklevel=5,
-        )
 
 
 def _in_order(arrays: Sequence[Array], rows: Sequence[Array]) -> Array:

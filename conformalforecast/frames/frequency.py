@@ -71,7 +71,7 @@ class Spacing:
         common = spacings[_RARE * counts >= counts.max()]
         step = np.gcd.reduce(common)
         is_jitter = step < _JITTER * common[0] and len(common) > 1
-        return replace(grid, step=int(spacings[counts.argmax()] if is_jitter else step))
+        return replace(grid, step=grid.step * int(spacings[counts.argmax()] if is_jitter else step))
 
 
 def sample_of(series: Array) -> Array:

@@ -12,13 +12,14 @@ from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.calibration.evidence import Evidence
 from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.core.arrays import Array
-from conformalforecast.core.cohorts import as_of, vintage_dates
+from conformalforecast.core.cohorts import as_of, scores_until, vintage_leaders
 from conformalforecast.core.engine import CalibrationJob, Engine
 from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
 from conformalforecast.core.history import NEVER, NO_HISTORY, History, Past
 from conformalforecast.core.overlap import fewest_own_scores
 from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.pooling import Pooling, Scope, step_profile
+from conformalforecast.core.ranks import ROUNDING
 from conformalforecast.core.scales import noise_of, steadied
 from conformalforecast.core.vintages import Vintage, Vintages
 from conformalforecast.frames.schema import Schema
@@ -37,7 +38,7 @@ def from_arrays(
     scope = "series" if method.pooling == "auto" and not may_borrow else method.pooling
     assembly = _Assembly(method, schema, backtest, evidence, Past(), from_arrays=True)
     fit = assembly.fit(assembly.new_pooling(scope, None))
-    return assembly.calibrator(fit, [Vintage(-NEVER, len(backtest), fit.pooling, fit.engine)])
+    return assembly.calibrator(fit, [Vintage(-NEVER, 0.0, fit.pooling, fit.engine)])
 
 
 def from_dated(
@@ -56,7 +57,7 @@ def from_dated(
     if sample is None:
         fit = assembly.fit(assembly.dated_pooling())
         end = int(evidence.last_date.max()) if fit.engine._is_shared else -NEVER
-        newest = Vintage(end, len(backtest), fit.pooling, fit.engine)
+        newest = Vintage(end, 0.0, fit.pooling, fit.engine)
         earlier = assembly.earlier_vintages(is_scored) if fit.engine._is_shared else []
     else:
         *earlier, newest = sample._engine.members
@@ -124,15 +125,14 @@ class _Assembly:
 
     def earlier_vintages(self, is_scored: Array) -> list[Vintage]:
         """For series that end before the others: fits on the panel as it then stood."""
-        early = self.evidence.early_ends(self.known.actuals)
-        method = self.method
-        needed, _ = method._remedy(
-            method._scores_needed(self.backtest.horizon), 1, method.levels[-1]
-        )
-        vintages = []
-        for date, scores in vintage_dates(
-            self.method.scorer, self.backtest, is_scored, early, needed
-        ):
+        scorer, early = self.method.scorer, self.evidence.early_ends(self.known.actuals)
+        if not len(early):
+            return []
+        scores = scores_until(scorer, self.backtest, is_scored, early)
+        rates = self.method._rarest_rate(scores)
+        servable = np.flatnonzero(rates <= scorer.alphas.min() + ROUNDING)
+        leaders, vintages = servable[vintage_leaders(scores[servable])], []
+        for date, rate in zip(early[leaders].tolist(), rates[leaders].tolist(), strict=True):
             last_date = np.minimum(self.evidence.last_date, date)
             then = replace(
                 self,
@@ -142,7 +142,7 @@ class _Assembly:
                 is_cut=True,
             )
             fit = then.fit(then.dated_pooling())
-            vintages.append(Vintage(date, scores, fit.pooling, fit.engine))
+            vintages.append(Vintage(date, rate, fit.pooling, fit.engine))
         return vintages
 
     def with_own_series(self, vintage: Vintage, before: int) -> Vintage:

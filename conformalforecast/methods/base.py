@@ -14,7 +14,7 @@ from conformalforecast.adapters.origins import Windows
 from conformalforecast.calibration.arrays import read_arrays, read_windows
 from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.calibration.options import Options
-from conformalforecast.core.arrays import take_steps
+from conformalforecast.core.arrays import Array, take_steps
 from conformalforecast.core.checks import check_count
 from conformalforecast.core.engine import CalibrationJob, Engine
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
@@ -309,6 +309,10 @@ class Method(Options):
     def _scores_needed(self, horizon: int) -> int:
         """The fewest scores for each step that can be calibrated on."""
         return self.scorer.needed
+
+    def _rarest_rate(self, scores: Array) -> Array:
+        """The lowest miss rate that a pool of so many scores can serve."""
+        return 1 / (scores + 1)
 
     def _check_windows(self, windows: int, series: int, horizon: int) -> None:
         """Refuse, before any forecasting, a backtest that is certain to be too small."""

@@ -74,7 +74,7 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
         "vintages": [
             {
                 "date": -NEVER,
-                "scores": int(support["counts"].sum()),
+                "rarest_rate": 0.0,
                 "pooling": _pooling(saved["method"], layout, pipeline),
                 "engine": _converted(pipeline["engine"]),
                 "engine_scorer": scorer if is_custom else None,

@@ -1,5 +1,7 @@
 """Series that end early borrow nothing from after their origin."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,9 +73,9 @@ def test_the_pool_is_the_scores_up_to_the_origin():
 def test_what_no_earlier_scores_can_serve_is_announced():
     fitted = UNSCALED.calibrate_frame(TWO_ERAS, "m")
     assert radius(fitted, "a", 20, level=95) == 20
-    with pytest.warns(OverlapWarning, match="1 forecasts start before"):
+    with pytest.warns(OverlapWarning, match="1 series, such as 'a'"):
         assert radius(fitted, "a", 20, level=99) == 200
-    with pytest.warns(OverlapWarning, match="1 forecasts start before"):
+    with pytest.warns(OverlapWarning, match="1 series, such as 'new'"):
         assert radius(fitted, "new", 12) == 189
 
 
@@ -82,6 +84,21 @@ def test_a_borrowed_level_is_never_narrower_than_one_that_is_not():
     fitted = UNSCALED.calibrate_frame(cv, "m")
     with pytest.warns(OverlapWarning):
         assert radius(fitted, "a", 20, level=99) == radius(fitted, "a", 20, level=95) == 50
+
+
+@pytest.mark.parametrize("symmetric", [True, False])
+@pytest.mark.parametrize("method", METHODS)
+def test_levels_nest_where_the_first_steps_have_more_scores_than_the_last(method, symmetric):
+    df = noisy_panel(120, 60, seed=2)
+    age, number = df.groupby("unique_id").cumcount(), df.groupby("unique_id").ngroup()
+    df = df[age < 20 + number // 2]
+    future = last_window(naive_backtest(df))
+    fitted = calibrated(method(level=80, symmetric=symmetric), df.groupby("unique_id").head(-3), 4)
+    levels = [50, 80, 85, 90, 93, 95, 96]
+    warnings.simplefilter("ignore", OverlapWarning)
+    result = fitted.conformalize(future, level=levels)
+    bounds = np.stack([bounds_of(result, level) * [-1, 1] for level in levels])
+    assert (bounds[1:] >= bounds[:-1]).all()
 
 
 def test_the_fits_are_few_however_many_dates_series_end_on():

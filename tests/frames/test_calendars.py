@@ -415,3 +415,13 @@ def test_closures_number_the_open_slots(week, runs, opened):
     is_open |= np.isin(slots, opened)
     assert closures.are_open(slots).tolist() == is_open.tolist()
     assert closures.slots(closures.dates(slots[is_open])).tolist() == slots[is_open].tolist()
+
+
+@pytest.mark.parametrize("freq", ["W-SAT", "2W-MON"])
+def test_weeks_with_a_row_missing_are_inferred(freq):
+    df = two_ramps(freq=freq).drop(index=5)
+    forecast = cf.SplitConformal().calibrate_cv(last_value(df), n_windows=20).forecast()
+    assert radii(forecast) == RAMP_RADII
+    assert forecast["ds"][:3].tolist() == list(
+        pd.date_range(df["ds"].max(), periods=4, freq=freq)[1:]
+    )

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
+from conformalforecast.core.arrays import Array
 from conformalforecast.core.engine import CalibrationJob, Engine
 from conformalforecast.frames.schema import Inputs
 from conformalforecast.methods.auto import fitting
@@ -30,3 +33,6 @@ class LearnedMethod(Method):
     def _scores_needed(self, horizon: int) -> int:
         """The pretrained network stands in for the scores that are missing."""
         return 1
+
+    def _rarest_rate(self, scores: Array) -> Array:
+        return np.where(scores > 0, 0.0, 1.0)

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from conformalforecast.core.arrays import Arrays
+from conformalforecast.core.arrays import Array, Arrays
 from conformalforecast.core.checks import check_count
 from conformalforecast.core.engine import CalibrationJob, Engine, Outcomes
 from conformalforecast.core.errors import InvalidInput
@@ -139,6 +139,12 @@ class OnlineMethod(Method, ABC):
             f", but only with {level:.10g} among the method's own levels and its other options at "
             "their defaults, since it keeps no more than those levels need"
         )
+
+    def _rarest_rate(self, scores: Array) -> Array:
+        """At worst each score came on a date of its own, and has faded since."""
+        decay = self._decay
+        weight = scores if decay == 1 else decay * (1 - decay**scores) / (1 - decay)
+        return super()._rarest_rate(weight)
 
     @property
     def _decay(self) -> float:
