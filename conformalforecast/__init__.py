@@ -1,6 +1,7 @@
 """Prediction intervals that cover, for any forecaster."""
 
-from conformalforecast.calibration.calibrator import Calibrator, PredictionResult, load
+from conformalforecast.calibration.calibrator import Calibrator, load
+from conformalforecast.calibration.fitted import PredictionResult
 from conformalforecast.core.capabilities import Capability, SupportsQuantiles
 from conformalforecast.core.engine import CalibrationJob, Engine, Outcomes
 from conformalforecast.core.errors import (

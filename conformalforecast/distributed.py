@@ -19,7 +19,8 @@ from conformalforecast import cluster_frames
 from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.core.arrays import Array, split_by
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.frames.naming import Names, has_raw_columns, raw_names
+from conformalforecast.frames.models import Models, QuantileCols
+from conformalforecast.frames.naming import Names, bare_quantile_columns, has_raw_columns, raw_names
 from conformalforecast.methods.base import Method
 
 SAMPLE_ROWS = 1_000_000
@@ -36,9 +37,10 @@ def conformalize(
     method: Method,
     cv_df: Any,
     forecast_df: Any,
-    model: str | None = None,
+    model: Models = None,
     *,
     history: Any = None,
+    quantile_cols: QuantileCols = None,
     level: float | Sequence[float] | None = None,
     quantiles: Sequence[float] = (),
     **options: Any,
@@ -53,8 +55,9 @@ def conformalize(
         cv_df: A Dask or Spark backtest frame, partitioned in any way. It is read three times, so
             persist one that is costly to compute.
         forecast_df: A frame of the same kind.
-        model: The forecast column.
+        model: As for `calibrate_frame`: one model, a list, or by default all.
         history: A frame of the same kind, as for `calibrate_frame`.
+        quantile_cols: As for `calibrate_frame`.
         level: As for `Calibrator.conformalize`.
         quantiles: As for `Calibrator.conformalize`.
         **options: `freq`, `id_col`, `time_col`, `target_col` and `cutoff_col`.
@@ -87,7 +90,9 @@ def conformalize(
                 f"All frames must be Dask frames, or all Spark frames; {role} is a "
                 f"{type(frame).__name__}. For local frames use `calibrate_frame`."
             )
-        unread = [] if role == "forecast_df" else _unread(frame, method, model, names)
+        unread = (
+            [] if role == "forecast_df" else _unread(frame, method, model, names, quantile_cols)
+        )
         frames[role] = cluster_frames.plain(frame, names, unread)
         if id_col not in frames[role].columns:
             raise InvalidInput(
@@ -101,15 +106,24 @@ def conformalize(
         counts = {role: int(found["rows"].sum()) for role, found in surveys.items()}
         sample = _sample(frames, counts, surveys["cv_df"]["lot"].to_numpy(float), id_col)
         fitted = method.calibrate_frame(
-            sample["cv_df"], model, history=sample.get("history"), **options
+            sample["cv_df"],
+            model,
+            history=sample.get("history"),
+            quantile_cols=quantile_cols,
+            **options,
         )
         fitted = method._calibrate_part(fitted, *_few_series(sample, id_col))
         forecast_schema = frames["forecast_df"].schema
         request = {"level": level, "quantiles": quantiles}
         added = fitted.added_columns(quantiles, level=level)
-        own = raw_names(forecast_schema.names, fitted._schema.model)
-        is_result = has_raw_columns(forecast_schema.names, fitted._schema.model)
-        renamed, dropped = ({}, [*own, *added]) if is_result else (own, added)
+        renamed: dict[str, str] = {}
+        dropped = list(added)
+        for name in fitted.models:
+            own = raw_names(forecast_schema.names, name)
+            if has_raw_columns(forecast_schema.names, name):
+                dropped += own
+            else:
+                renamed |= own
         fields = [
             field.with_name(renamed.get(field.name, field.name)) for field in forecast_schema.fields
         ]
@@ -240,11 +254,13 @@ def _as_pandas(table: Any) -> Any:
     return table.to_pandas(ignore_metadata=True, date_as_object=False)
 
 
-def _unread(frame: Any, method: Method, model: str | None, names: Names) -> list[str]:
+def _unread(
+    frame: Any, method: Method, model: Models, names: Names, quantile_cols: QuantileCols
+) -> list[str]:
     """Columns that need not travel, and may have types that cannot. Any may be an unnamed model."""
-    read = (*names.keys, *method.inputs._columns_read)
-    return [
-        name
-        for name in frame.columns
-        if model and name not in read and not str(name).startswith(model)
-    ]
+    if model is None:
+        return []
+    models = (model,) if isinstance(model, str) else tuple(model)
+    quantiles = quantile_cols or bare_quantile_columns(frame.columns)
+    read = (*names.keys, *method.inputs._columns_read, *quantiles.values())
+    return [name for name in frame.columns if name not in read and not str(name).startswith(models)]

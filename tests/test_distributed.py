@@ -205,3 +205,27 @@ def test_series_that_end_early_borrow_nothing_later(dask, monkeypatch, method):
         for frame in (cv, cv.assign(y=cv["y"].where(cv["ds"] <= end, 2 * cv["y"])))
     ]
     assert_array_equal(*map(bounds_of, results))
+
+
+@pytest.mark.parametrize("model", [None, ["other", "m"]])
+def test_several_models(engine, model):
+    method = cf.SplitConformal(pooling="series")
+    cv, future = (frame.assign(other=1.1 * frame["m"]) for frame in (CV, FUTURE))
+    result = distributed.conformalize(method, engine.send(cv), engine.send(future), model)
+    expected = method.calibrate_frame(cv, model).conformalize(future)
+    result = engine.fetch(result)
+    assert list(result.columns) == list(expected.columns)
+    for name in ("m", "other"):
+        assert_array_equal(bounds_of(result, 90, name), bounds_of(expected, 90, name))
+
+
+@pytest.mark.parametrize("names", [("low", "high"), ("0.05", "0.95")])
+def test_other_libraries_quantile_columns(engine, names):
+    method = cf.ConformalizedQuantileRegression(pooling="series")
+    expected = method.calibrate_frame(CV).conformalize(FUTURE)
+    renamed = dict(zip(["m-lo-90", "m-hi-90"], names, strict=True))
+    kept = ["unique_id", "ds", "cutoff", "y", "m", *renamed]
+    cv, future = (engine.send(frame[kept].rename(columns=renamed)) for frame in (CV, FUTURE))
+    given = dict(zip((0.05, 0.95), names, strict=True)) if "low" in names else None
+    result = engine.fetch(distributed.conformalize(method, cv, future, "m", quantile_cols=given))
+    assert_array_equal(bounds_of(result), bounds_of(expected))

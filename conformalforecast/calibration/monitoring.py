@@ -11,7 +11,6 @@ from conformalforecast.calibration.ledger import Ledger, verdicts
 from conformalforecast.calibration.options import Options
 from conformalforecast.core.arrays import Array, Arrays, grown, ratio, run_starts
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.frames.columns import from_pandas
 from conformalforecast.frames.schema import Schema
 
 
@@ -25,7 +24,7 @@ def coverage(levels: Sequence[float], schema: Schema, ledger: Ledger, by: str | 
         keys, counts = {"step": ledger.scorer.delays(ledger.horizon)}, counts.sum(axis=0)
     else:
         raise InvalidInput(f"by must be None, 'series' or 'step'; got {by!r}.")
-    return _frame(_table(levels, keys, counts), schema)
+    return _frame(_table(levels, keys, counts))
 
 
 def drifted(levels: Sequence[float], schema: Schema, ledger: Ledger, p_value: float) -> Any:
@@ -39,7 +38,7 @@ def drifted(levels: Sequence[float], schema: Schema, ledger: Ledger, p_value: fl
     rows = rows[np.argsort(chance[rows], kind="stable")]
     table = {name: np.stack([t[name] for t in tables])[clearest[rows], rows] for name in tables[0]}
     table |= {"period": np.array(list(periods))[clearest[rows]], "p_value": chance[rows]}
-    return _frame(table, schema)
+    return _frame(table)
 
 
 def _recent_counts(ledger: Ledger, series_count: int) -> Array:
@@ -92,10 +91,10 @@ def _table(levels: Sequence[float], keys: Arrays, counts: Array) -> Arrays:
     }
 
 
-def _frame(table: Arrays, schema: Schema) -> Any:
+def _frame(table: Arrays) -> Any:
     import pandas as pd
 
-    return from_pandas(pd.DataFrame(table), schema.backend)
+    return pd.DataFrame(table)
 
 
 def plain_reasons(method: Options, is_short_of_scores: Array, horizon: int) -> Array:

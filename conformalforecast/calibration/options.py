@@ -225,11 +225,16 @@ class Options(Saved):
                 "AbsoluteResidual cannot tell the tails apart. Use SignedResidual()."
             )
 
-    def _check_forecaster(self, forecaster: object) -> None:
-        """Raise `UnsupportedCapability` unless the forecaster can serve this method."""
+    @staticmethod
+    def _parts_of(forecaster: object) -> dict[str, ForecasterAdapter]:
+        """An adapter for each of a forecaster's models."""
         if not isinstance(forecaster, ForecasterAdapter):
             kind = type(forecaster).__name__
             raise UnsupportedCapability(f"Wrap the {kind} in one of conformalforecast.adapters.")
+        return forecaster._by_model()
+
+    def _check_forecaster(self, forecaster: ForecasterAdapter) -> None:
+        """Raise `UnsupportedCapability` unless the forecaster can serve this method."""
         forecaster._require(self.REQUIRED_CAPABILITIES, self.quantile_levels)
 
     def _expiry(self, schema: Schema) -> int:

@@ -30,7 +30,7 @@ def stands_as_it_is(
     present = raw_names(frame.columns, schema.model)
     if not (present and (schema.band or schema.inputs.quantiles)):
         return False
-    if has_raw_columns(frame.columns, schema.model):
+    if has_raw_columns(frame.columns, schema.model) or _has_named_quantiles(frame, schema):
         return False
     if not has_lost_inputs(reading, method, ledger, issued.bounds[:, :, -1]):
         return False
@@ -57,7 +57,7 @@ def set_apart(reading: Reading, method: Options, ledger: Ledger, added: Arrays) 
     if (
         present
         and not has_raw_columns(frame.columns, schema.model)
-        and not _are_read(present, schema)
+        and (_has_named_quantiles(frame, schema) or not _are_read(present, schema))
     ):
         is_same = all(
             name in added and is_numeric(frame[name]) and holds(frame[name], added[name])
@@ -75,7 +75,8 @@ def renamed(frame: Frame, schema: Schema, added: Collection[str]) -> Frame:
     if has_raw_columns(frame.columns, model):
         return frame.drop(present)
     # Empty raw columns keep a later call from taking ours for the band that this frame lacked.
-    lacking = [] if present else [name for name in schema.band if name in added]
+    is_mistakable = not (present or _has_named_quantiles(frame, schema))
+    lacking = [name for name in added if is_mistakable and _are_read([name], schema)]
     blank = {raw_name(name, model): np.full(len(frame), np.nan) for name in lacking}
     return with_arrays(frame.rename(present), blank)
 
@@ -87,6 +88,10 @@ def has_lost_inputs(reading: Reading, method: Options, ledger: Ledger, widest: A
 
 def _was_issued(reading: Reading, method: Options, ledger: Ledger) -> bool:
     return reading.shows(method.levels[-1], ledger.look_up(reading.forecasts)[1])
+
+
+def _has_named_quantiles(frame: Frame, schema: Schema) -> bool:
+    return any(name in frame.columns for name in schema.quantile_cols.values())
 
 
 def _are_read(columns: Collection[str], schema: Schema) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from conformalforecast.calibration.batches import Batch
 from conformalforecast.calibration.evidence import Evidence
+from conformalforecast.calibration.fitted import FittedModel
 from conformalforecast.calibration.journal import Checkpoint, Journal
 from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.calibration.options import Options
@@ -28,20 +29,33 @@ from conformalforecast.frames.grid import Grid
 from conformalforecast.frames.naming import Names
 from conformalforecast.frames.schema import Schema
 
-Parts = tuple[Options, Schema, Vintages, Evidence, Past, Ledger, ErrorPaths | None]
 
-
-def save(path: str | os.PathLike[str], parts: Parts, replacing: str | None) -> str:
+def save(
+    path: str | os.PathLike[str], method: Options, models: list[FittedModel], replacing: str | None
+) -> str:
     """Returns the edition of the file, as `load` does."""
     from conformalforecast.storage.format import write
 
-    method, schema, engine, evidence, past, ledger, paths = parts
-    state = {
-        "method": method,
+    state = {"method": method, "models": list(map(_model_state, models))}
+    return write(to_plain(state), path, replacing)
+
+
+def load(path: str | os.PathLike[str]) -> tuple[Options, list[FittedModel], str]:
+    from conformalforecast.storage.format import read, refusing_damage
+
+    plain, edition = read(path)
+    with refusing_damage(path):
+        method = from_plain(plain["method"])
+        return method, [_model(saved, method) for saved in plain["models"]], edition
+
+
+def _model_state(model: FittedModel) -> State:
+    schema, evidence, past, paths = model.schema, model.evidence, model.past, model.paths
+    return {
         "columns": _columns_state(schema),
         "grid": schema.grid and _grid_state(schema.grid),
         "series": {"ids": schema.ids, "phases": schema.phases, "groups": schema.static_groups},
-        "vintages": [_vintage_state(member, method) for member in engine.members],
+        "vintages": [_vintage_state(member, model.method) for member in model.engine.members],
         "evidence": {
             "scores": evidence.counts,
             "last_origin": evidence.last_origin,
@@ -54,40 +68,33 @@ def save(path: str | os.PathLike[str], parts: Parts, replacing: str | None) -> s
         "covariate_history": [[name, _history_state(h)] for name, h in past.covariates.items()],
         "error_paths": paths
         and {"series": paths.series, "origin": paths.origin, "errors": paths.errors},
-        "ledger": _ledger_state(ledger),
+        "ledger": _ledger_state(model.ledger),
     }
-    return write(to_plain(state), path, replacing)
 
 
-def load(path: str | os.PathLike[str]) -> tuple[Parts, str]:
-    from conformalforecast.storage.format import read, refusing_damage
-
-    plain, edition = read(path)
-    with refusing_damage(path):
-        method = from_plain(plain.pop("method"))
-        members = [_vintage(saved, method) for saved in plain.pop("vintages")]
-        state = from_plain(plain)
-        counted, paths = state["evidence"], state["error_paths"]
-        evidence = Evidence(
-            counted["scores"],
-            counted["last_origin"],
-            counted["last_date"],
-            counted["served_groups"],
-            counted["rhythm"],
-        )
-        covariates = {name: _history(history) for name, history in state["covariate_history"]}
-        schema = _schema(state, method)
-        engine = Vintages(members[-1].engine.scorer, members, evidence.last_date)
-        parts = (
-            method,
-            schema,
-            engine,
-            evidence,
-            Past(_history(state["history"]), _history(state["error_history"]), covariates),
-            _ledger(state["ledger"], method, schema, engine),
-            paths and ErrorPaths(paths["series"], paths["origin"], paths["errors"]),
-        )
-    return parts, edition
+def _model(plain: State, method: Options) -> FittedModel:
+    members = [_vintage(saved, method) for saved in plain.pop("vintages")]
+    state = from_plain(plain)
+    counted, paths = state["evidence"], state["error_paths"]
+    evidence = Evidence(
+        counted["scores"],
+        counted["last_origin"],
+        counted["last_date"],
+        counted["served_groups"],
+        counted["rhythm"],
+    )
+    covariates = {name: _history(history) for name, history in state["covariate_history"]}
+    schema = _schema(state, method)
+    engine = Vintages(members[-1].engine.scorer, members, evidence.last_date)
+    return FittedModel(
+        method,
+        schema,
+        engine,
+        evidence,
+        Past(_history(state["history"]), _history(state["error_history"]), covariates),
+        _ledger(state["ledger"], method, schema, engine),
+        paths and ErrorPaths(paths["series"], paths["origin"], paths["errors"]),
+    )
 
 
 def _vintage_state(vintage: Vintage, method: Options) -> State:
@@ -136,6 +143,7 @@ def _columns_state(schema: Schema) -> State:
         "numeric": schema.inputs.columns,
         "covariates": schema.inputs.covariates or (),
         "band": schema.band,
+        "quantiles": [list(pair) for pair in schema.quantile_cols.items()],
         "labels": [list(pair) for pair in schema.covariate_labels.items()],
         "groups": schema.groups,
         "most_groups": schema.most_groups,
@@ -160,6 +168,7 @@ def _schema(state: State, method: Options) -> Schema:
         backend=columns["library"],
         inputs=inputs,
         band=columns["band"],
+        quantile_cols=dict(columns["quantiles"]),
         named_covariates=method.inputs.covariates or (),
         covariate_labels=dict(columns["labels"]),
         groups=columns["groups"],

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,22 +16,29 @@ from conformalforecast.adapters.origins import Windows
 from conformalforecast.core.capabilities import SupportsQuantiles
 from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.diagnostics.evaluation import evaluate_frame, replay
-from conformalforecast.frames.columns import from_pandas, with_arrays
-from conformalforecast.frames.naming import Names, find_model, interval_columns, rounded
+from conformalforecast.diagnostics.evaluation import replay_model
+from conformalforecast.diagnostics.intervals import read_intervals
+from conformalforecast.diagnostics.ranking import STEPS, ranked, what_is_bounded
+from conformalforecast.diagnostics.report import Report
+from conformalforecast.frames.columns import Frame, by_model, from_pandas, with_arrays
+from conformalforecast.frames.models import Models, QuantileCols, choose_models, find_models
+from conformalforecast.frames.naming import Names, interval_columns, rounded
 from conformalforecast.frames.reader import read_forecast_rows
+from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
+from conformalforecast.methods.assembly import from_dated
 from conformalforecast.methods.base import Method
 
-_OWN, _STEPS = "model's own", "steps"
+_OWN = "model's own"
 
 
 def compare(
     methods: Sequence[Method] | Mapping[str, Method],
     cv_df: Any,
-    model: str | None = None,
+    model: Models = None,
     *,
     history: Any = None,
+    quantile_cols: QuantileCols = None,
     season_length: int | None = None,
     holdout: float = 1 / 3,
     n_windows: int | None = None,
@@ -42,10 +53,11 @@ def compare(
     Args:
         methods: A list, or a dict that names them.
         cv_df: A backtest frame as for `calibrate_frame`, or an adapter to backtest. An adapter's
-            own settings take the place of `model`, `history`, `freq` and `**columns`.
-        model: The forecast column. Optional if there is only one.
+            own settings take the place of `history`, `freq` and `**columns`.
+        model: The forecast column, or a list of them. By default all, as for `calibrate_frame`.
         history: Ids, dates and actuals. With it the ranking is by MSIS; without it, or where MSIS
             is NaN, by Winkler score.
+        quantile_cols: As for `calibrate_frame`.
         season_length: The lag of MSIS's scale. By default it comes from the frequency.
         holdout: The share of the backtest, newest by the calendar, on which methods are scored.
         n_windows: For an adapter, the windows to backtest. By default 30 + 2 x horizon.
@@ -54,7 +66,8 @@ def compare(
 
     Returns:
         One row for each level and method, the best first: `method`, `level`, `rank` and the figures
-        of `Report.to_frame`. Methods that bound different things, such as steps and totals, are
+        of `Report.to_frame`. Several models get a `model` column, and are ranked together.
+        Methods that bound different things, such as steps and totals, are
         ranked apart, and told apart by a column `bounds`.
 
     Raises:
@@ -76,73 +89,106 @@ def compare(
         0    signed     1       1.0    2.0
         1  absolute     2       1.0   12.0
     """
-    import pandas as pd
-
-    named = _named(methods)
+    named, names = _named(methods), Names.from_keywords(columns)
     check_between(holdout, "holdout", 0, 1)
-    key_names, read_by_model = Names.from_keywords(columns), []
-    if isinstance(forecaster := cv_df, ForecasterAdapter):
-        cv_df = _backtest(
-            forecaster, list(named.values()), n_windows or 30 + 2 * forecaster.horizon
+    tables = {}
+    if isinstance(cv_df, ForecasterAdapter):
+        parts, panel = cv_df._by_model(), cv_df._training_panel()
+        chosen = {name: parts[name] for name in choose_models(model, list(parts))}
+        for part, method in product(chosen.values(), named.values()):
+            method._check_forecaster(part)
+        history, backend = panel.frame.to_native(), panel.frame.implementation.value
+        for name, part in chosen.items():
+            backtest = _backtest(part, list(named.values()), n_windows or 30 + 2 * part.horizon)
+            rows, _ = _read(panel.names, backtest, history, panel.grid)
+            trial = _Trial.of(rows, history, holdout, season_length)
+            tables[name] = trial.scores(named, name, {}, part.covariates)
+    else:
+        rows, past = _read(names, cv_df, history, freq)
+        trial, backend = (
+            _Trial.of(rows, history, holdout, season_length),
+            rows.frame.implementation.value,
         )
-        model, key_names = forecaster.model_name, forecaster._names
-        history = forecaster._training_panel().frame.to_native()
-        read_by_model, freq = forecaster.covariates, forecaster._training_panel().grid
-    required = key_names.cutoff, key_names.target
-    rows, _ = read_forecast_rows(
-        Schema(key_names), cv_df, "cv_df", history=history, required=required, freq=freq
-    )
-    assert rows.origins is not None
-    model = find_model(
-        model,
-        rows.frame,
-        [*key_names.keys, *(name for m in named.values() for name in m.inputs._columns_read)],
-    )
-    split = np.quantile(rows.origins, 1 - holdout, method="higher")
-    if split == rows.origins.min():
-        raise InvalidInput("cv_df has no cutoff before the holdout. Backtest more windows.")
-    known = np.where(rows.dates <= split, rows.finite(key_names.target), np.nan)
-    earlier = with_arrays(rows.frame, {key_names.target: known})[
-        np.flatnonzero(rows.origins < split)
-    ]
-    later = rows.frame[np.flatnonzero(rows.origins >= split)]
+        read = [*names.keys, *(name for m in named.values() for name in m.inputs._columns_read)]
+        covariates = past.frame.columns if past else ()
+        find = partial(find_models, model, rows.frame, read, quantile_cols, covariates=covariates)
+        served = {
+            label: find(need_quantiles=bool(method.inputs.quantiles))
+            for label, method in named.items()
+        }
+        for name, own in ChainMap(*served.values()).items():
+            its_methods = {label: named[label] for label in named if name in served[label]}
+            tables[name] = trial.scores(its_methods, name, own)
+    return from_pandas(ranked(by_model(tables)), backend)
 
-    shared = {f"{name}_col": value for name, value in vars(key_names).items()}
-    # Both parts keep the calendar that the whole backtest shows.
-    shared |= {"history": history, "freq": rows.grid}
 
-    def scores(name: str, frame: Any, levels: Sequence[float], side: str | None = None) -> Any:
-        table = evaluate_frame(
-            frame, model, season_length=season_length, side=side, **shared
-        ).overall
-        return table[table["level"].isin(levels)].assign(method=name)
+@dataclass(frozen=True)
+class _Trial:
+    """A backtest, cut at the first cutoff of its holdout."""
 
-    tables = []
-    for name, method in named.items():
-        fitted = method._calibrate_frames(
-            key_names, earlier.to_native(), model, history, rows.grid, read_by_model
+    earlier: Rows
+    past: Rows | None
+    later: Frame
+    history: Any
+    season_length: int | None
+
+    @classmethod
+    def of(cls, rows: Rows, history: Any, holdout: float, season_length: int | None) -> _Trial:
+        assert rows.origins is not None
+        names = rows.schema.names
+        split = np.quantile(rows.origins, 1 - holdout, method="higher")
+        if split == rows.origins.min():
+            raise InvalidInput("cv_df has no cutoff before the holdout. Backtest more windows.")
+        known = np.where(rows.dates <= split, rows.finite(names.target), np.nan)
+        earlier = with_arrays(rows.frame, {names.target: known})[
+            np.flatnonzero(rows.origins < split)
+        ]
+        later = rows.frame[np.flatnonzero(rows.origins >= split)]
+        # Both parts keep the calendar that the whole backtest shows.
+        return cls(
+            *_read(names, earlier.to_native(), history, rows.grid), later, history, season_length
         )
-        table = scores(name, replay(fitted, later.to_native()), method.levels, method.side)
-        tables.append(table.assign(bounds=_what_it_bounds(method)))
-    if interval_columns(later.columns, model):
-        plain = [m for m in named.values() if _what_it_bounds(m) == _STEPS]
-        table = scores(_OWN, later.to_native(), [level for m in plain for level in m.levels])
-        tables.append(table.assign(bounds=_STEPS))
 
-    table = pd.concat([table for table in tables if len(table)])
-    score = "msis" if "msis" in table and table["msis"].notna().all() else "winkler"
-    table = table.sort_values(["level", "bounds", score], kind="stable", ignore_index=True)
-    table.insert(0, "method", table.pop("method"))
-    table.insert(2, "rank", table.groupby(["level", "bounds"]).cumcount() + 1)
-    if table["bounds"].nunique() == 1:
-        del table["bounds"]
-    return from_pandas(table, rows.frame.implementation.value)
+    def scores(
+        self,
+        methods: Mapping[str, Method],
+        model: str,
+        quantile_cols: Mapping[float, str],
+        read_by_model: Sequence[str] = (),
+    ) -> Any:
+        """A pandas table of each method around one model, and of the model's own intervals."""
+        import pandas as pd
+
+        tables, later = [], self.later.to_native()
+        for label, method in methods.items():
+            read = method._read_model(self.earlier, self.past, model, quantile_cols, read_by_model)
+            issued = replay_model(from_dated(method, *read), later)
+            table = self._overall(issued, model, method.levels, side=method.side)
+            tables.append(table.assign(method=label, bounds=_what_it_bounds(method)))
+        if interval_columns(self.later.columns, model, quantile_cols):
+            levels = [n for m in methods.values() if _what_it_bounds(m) == STEPS for n in m.levels]
+            table = self._overall(later, model, levels, quantile_cols=quantile_cols)
+            tables.append(table.assign(method=_OWN, bounds=STEPS))
+        table = pd.concat([table for table in tables if len(table)])
+        table.insert(0, "method", table.pop("method"))
+        return table
+
+    def _overall(self, frame: Any, model: str, levels: Sequence[float], **options: Any) -> Any:
+        schema, grid = Schema(self.earlier.schema.names), self.earlier.grid
+        intervals = read_intervals(schema, frame, model, history=self.history, freq=grid, **options)
+        table = Report(intervals, self.season_length).overall
+        return table[table["level"].isin(levels)]
+
+
+def _read(names: Names, cv_df: Any, history: Any, freq: Any) -> tuple[Rows, Rows | None]:
+    required = names.cutoff, names.target
+    return read_forecast_rows(
+        Schema(names), cv_df, "cv_df", history=history, required=required, freq=freq
+    )
 
 
 def _what_it_bounds(method: Method) -> str:
-    what = "totals" if method.cumulative else _STEPS
-    what = f"paths of {what}" if method.joint else what
-    return what if method.side == "both" else f"{what}, {method.side}"
+    return what_is_bounded(method.side, is_total=method.cumulative, is_joint=method.joint)
 
 
 def _named(methods: Sequence[Method] | Mapping[str, Method]) -> dict[str, Method]:
@@ -164,7 +210,6 @@ def _backtest(forecaster: ForecasterAdapter, methods: list[Method], n_windows: i
     """One backtest with the quantiles that any method needs, and those of the model's own row."""
     quantiles = set()
     for method in methods:
-        method._check_forecaster(forecaster)
         quantiles.update(method.quantile_levels)
         if forecaster.supports(SupportsQuantiles):
             own = {rounded(0.5 + sign * level / 200) for level in method.levels for sign in (-1, 1)}

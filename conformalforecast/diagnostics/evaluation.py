@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conformalforecast.calibration.arrays import read_windows
+from conformalforecast.adapters.base import ForecasterAdapter
+from conformalforecast.calibration.arrays import Columns, read_windows
 from conformalforecast.calibration.calibrator import Calibrator
+from conformalforecast.calibration.fitted import FittedModel
 from conformalforecast.calibration.own_columns import renamed
 from conformalforecast.calibration.reading import calibrated, on_grid_of
 from conformalforecast.calibration.request import Request
 from conformalforecast.core.arrays import take_or
 from conformalforecast.core.errors import OverlapWarning
 from conformalforecast.core.history import NEVER, History
-from conformalforecast.diagnostics.intervals import Intervals
+from conformalforecast.diagnostics.intervals import Intervals, read_intervals
 from conformalforecast.diagnostics.report import Report
 from conformalforecast.frames.columns import with_arrays
 from conformalforecast.frames.dating import Calibrated
-from conformalforecast.frames.naming import Names
+from conformalforecast.frames.models import Models, QuantileCols, choose_models
+from conformalforecast.frames.naming import Names, choose_model
 from conformalforecast.frames.pivot import read_backtest
 from conformalforecast.frames.reader import read_forecast_rows
 from conformalforecast.frames.schema import Schema
@@ -67,30 +70,20 @@ def evaluate(
         >>> report.marginal_coverage, report.mean_interval_width
         (1.0, 2.0)
     """
-    forecaster, known = fitted._require_forecaster(), fitted._past.actuals
-    forecasts, history, schema = read_windows(
-        fitted._schema, forecaster, histories, truths, columns, known, held_out=False
-    )
-    issued, _ = fitted._replay(forecasts, replace(fitted._past, actuals=history))
-    prepared, bounds = issued.forecasts, issued.bounds
-    assert prepared.actual is not None
-    series, origin = (np.repeat(key, fitted.horizon) for key in (prepared.series, prepared.origin))
-    date = origin + np.tile(np.arange(1, fitted.horizon + 1), len(prepared))
-    lower, upper = (list(bounds[..., end].reshape(len(date), -1).T) for end in (0, 1))
-    intervals = Intervals(
-        schema.model, schema, fitted.method.levels, fitted.method.side, series, origin, date,
-        prepared.actual.flatten(), prepared.point.ravel(), lower, upper, history,
-        median=None if issued.median is None else issued.median.ravel(),
-    )  # fmt: skip
-    overlapping = fitted._overlaps(forecasts).reshape(-1, len(histories)).any(axis=0)
-    return _report(intervals, season_length, int(overlapping.sum()))
+    found = [
+        _replayed(model, fitted._forecaster_of(name), histories, truths, columns)
+        for name, model in fitted._models.items()
+    ]
+    intervals, overlapping = zip(*found, strict=True)
+    return _report(intervals, season_length, max(overlapping))
 
 
 def evaluate_frame(
     frame: Any,
-    model: str | None = None,
+    model: Models = None,
     *,
     history: Any = None,
+    quantile_cols: QuantileCols = None,
     season_length: int | None = None,
     side: str | None = None,
     fitted: Calibrator | None = None,
@@ -103,11 +96,13 @@ def evaluate_frame(
     """Score the intervals in a frame, from this library or any other.
 
     Args:
-        frame: Ids, dates, actuals, and columns such as `{model}-lo-90` and `{model}-hi-90`. Without
+        frame: Ids, dates, actuals, and columns such as `{model}-lo-90` and `{model}-hi-90`, or else
+            pairs of quantiles such as `{model}-q-5` and `{model}-q-95`, or `0.05` and `0.95`. Without
             a cutoff column, each series' rows are one forecast. With a `{model}-total` column, the
             bounds are scored against running totals.
-        model: The forecast column. Optional if only one model has intervals.
+        model: The forecast column, or a list of them. By default every model that has intervals.
         history: Ids, dates and actuals, for MSIS and plots. The scale stops at the first cutoff.
+        quantile_cols: For one model, other quantile columns by probability, as for `calibrate_frame`.
         season_length: The lag of MSIS's scale. By default it comes from the frequency.
         side: `"upper"` or `"lower"` for a one-sided bound. Inferred if the other side is infinite.
         fitted: The calibrator that made the intervals. It supplies the model, names, levels and
@@ -136,17 +131,26 @@ def evaluate_frame(
         >>> report.marginal_coverage, report.mean_interval_width
         (0.75, 4.0)
     """
-    schema, known = Schema(Names(id_col, time_col, target_col, cutoff_col)), None
-    if fitted is not None:
-        schema, model, side = fitted._schema, fitted._schema.model, fitted.method.side
-        known = Calibrated(fitted.horizon)
-    intervals = Intervals.read(frame, model, history, schema, freq, side, known)
-    overlapping = 0
-    if fitted is not None:
-        intervals = intervals.at_levels(fitted.method.levels)
-        last = take_or(fitted._evidence.last_date, intervals.series, -NEVER)
-        overlapping = len(np.unique(intervals.origin[intervals.origin < last]))
-    return _report(intervals, season_length, overlapping)
+    if fitted is None:
+        schema = Schema(Names(id_col, time_col, target_col, cutoff_col))
+        intervals = read_intervals(
+            schema, frame, model, history=history, quantile_cols=quantile_cols, freq=freq, side=side
+        )
+        return _report(intervals, season_length, 0)
+    first, method = fitted._first, fitted.method
+    intervals = read_intervals(
+        first.schema,
+        frame,
+        choose_models(model, fitted.models) if len(fitted.models) > 1 else fitted.models,
+        history=history,
+        side=method.side,
+        calibrated=Calibrated(fitted.horizon),
+    )
+    series, origin = intervals[0].series, intervals[0].origin
+    overlapping = np.unique(origin[origin < take_or(first.evidence.last_date, series, -NEVER)])
+    return _report(
+        [each.at_levels(method.levels) for each in intervals], season_length, len(overlapping)
+    )
 
 
 def replay(fitted: Calibrator, cv_df: Any) -> Any:
@@ -179,21 +183,9 @@ def replay(fitted: Calibrator, cv_df: Any) -> Any:
         12         a      12  13  5.0  0.0     -1.0      1.0
         13         a      13  14  5.0  0.0     -5.0      5.0
     """
-    schema, names = fitted._dated_schema(), fitted._schema.names
-    rows, _ = read_forecast_rows(
-        schema,
-        cv_df,
-        "cv_df",
-        required=[names.cutoff, names.target],
-        calibrated=calibrated(fitted._ledger),
-    )
-    forecasts, pivot, _ = read_backtest(rows.schema, rows, horizon=fitted.horizon)
-    past = on_grid_of(rows, fitted._past, schema)
-    past = replace(past, actuals=History.from_actuals(forecasts).merged(past.actuals))
-    issued, overrun = fitted._replay(forecasts, past)
-    tables = Request.read(fitted.method).tables(schema.model, issued.forecasts.point, issued.bounds)
-    columns = {name: pivot.gather(table) for name, table in overrun.unfold(tables).items()}
-    return rows.shape.of_same_rows(with_arrays(renamed(rows.frame, schema, columns), columns))
+    for model in fitted._models.values():
+        cv_df = replay_model(model, cv_df)
+    return cv_df
 
 
 def plot_fan(
@@ -201,6 +193,7 @@ def plot_fan(
     model: str | None = None,
     *,
     history: Any = None,
+    quantile_cols: QuantileCols = None,
     series: Any = None,
     ax: Any = None,
     **columns: str,
@@ -211,6 +204,7 @@ def plot_fan(
         frame: As for `evaluate_frame`; the output of `forecast` will do.
         model: The forecast column. Optional if only one model has intervals.
         history: Ids, dates and actuals, whose latest values are drawn before the intervals.
+        quantile_cols: As for `evaluate_frame`.
         series: An id. By default the first.
         ax: The matplotlib axes to draw on. By default those of a new figure.
         **columns: `id_col`, `time_col`, `target_col` and `cutoff_col`.
@@ -234,12 +228,57 @@ def plot_fan(
     from conformalforecast.diagnostics import plots
 
     schema = Schema(Names.from_keywords(columns))
-    intervals = Intervals.read(frame, model, history, schema, None, None)
+    found = read_intervals(schema, frame, model, history=history, quantile_cols=quantile_cols)
+    by_name = {each.model: each for each in found}
+    intervals = by_name[choose_model(None, list(by_name), "model")]
     first = intervals.schema.ids[intervals.series.min()]
     return plots.fan(intervals, first if series is None else series, ax)
 
 
-def _report(intervals: Intervals, season_length: int | None, overlapping: int) -> Report:
+def replay_model(model: FittedModel, cv_df: Any) -> Any:
+    schema, names = model.dated_schema(), model.schema.names
+    rows, _ = read_forecast_rows(
+        schema,
+        cv_df,
+        "cv_df",
+        required=[names.cutoff, names.target],
+        calibrated=calibrated(model.ledger),
+    )
+    forecasts, pivot, _ = read_backtest(rows.schema, rows, horizon=model.horizon)
+    past = on_grid_of(rows, model.past, schema)
+    past = replace(past, actuals=History.from_actuals(forecasts).merged(past.actuals))
+    issued, overrun = model.replay(forecasts, past)
+    tables = Request.read(model.method).tables(schema.model, issued.forecasts.point, issued.bounds)
+    columns = {name: pivot.gather(table) for name, table in overrun.unfold(tables).items()}
+    return rows.shape.of_same_rows(with_arrays(renamed(rows.frame, schema, columns), columns))
+
+
+def _replayed(
+    model: FittedModel,
+    forecaster: ForecasterAdapter,
+    histories: Sequence[ArrayLike],
+    truths: ArrayLike,
+    columns: Columns,
+) -> tuple[Intervals, int]:
+    """One model's intervals on array windows, and how many of those overlap its calibration."""
+    forecasts, history, schema = read_windows(
+        model.schema, forecaster, histories, truths, columns, model.past.actuals, held_out=False
+    )
+    issued, _ = model.replay(forecasts, replace(model.past, actuals=history))
+    prepared, bounds = issued.forecasts, issued.bounds
+    assert prepared.actual is not None
+    series, origin = (np.repeat(key, model.horizon) for key in (prepared.series, prepared.origin))
+    date = origin + np.tile(np.arange(1, model.horizon + 1), len(prepared))
+    lower, upper = (list(bounds[..., end].reshape(len(date), -1).T) for end in (0, 1))
+    intervals = Intervals(
+        schema.model, schema, model.method.levels, model.method.side, series, origin, date,
+        prepared.actual.flatten(), prepared.point.ravel(), lower, upper, history,
+        median=None if issued.median is None else issued.median.ravel(),
+    )  # fmt: skip
+    return intervals, int(model.overlaps(forecasts).reshape(-1, len(histories)).any(axis=0).sum())
+
+
+def _report(intervals: Sequence[Intervals], season_length: int | None, overlapping: int) -> Report:
     report = Report(intervals, season_length, overlapping)
     if overlapping:
         warnings.warn(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +13,14 @@ from conformalforecast.core import metrics
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import NEVER, History, date_range
+from conformalforecast.diagnostics.ranking import what_is_bounded
 from conformalforecast.frames.columns import numbers
 from conformalforecast.frames.dating import Calibrated
+from conformalforecast.frames.models import Models, QuantileCols, find_models
 from conformalforecast.frames.naming import (
     calibrated_quantile_column,
-    find_model,
     interval_columns,
+    quantile_columns,
     total_column,
 )
 from conformalforecast.frames.pivot import Pivot
@@ -47,30 +50,19 @@ class Intervals:
     history_rows: Rows | None = None
     median: Array | None = None
     """The calibrated median, where it is known."""
+    is_total: bool = False
+    """Whether they bound running totals."""
 
     @classmethod
-    def read(
-        cls,
-        frame: Any,
-        model: str | None,
-        history: Any,
-        schema: Schema,
-        freq: Any,
-        side: str | None,
-        calibrated: Calibrated | None = None,
+    def of_model(
+        cls, rows: Rows, model: str, quantile_cols: Mapping[float, str], side: str | None
     ) -> Intervals:
-        if side not in (None, "both", "lower", "upper"):
-            raise InvalidInput(f"side must be 'both', 'lower' or 'upper'; got {side!r}.")
-        rows, history_rows = read_forecast_rows(
-            schema, frame, "frame", history=history, freq=freq, calibrated=calibrated
-        )
-        past = history_of(history_rows) if history_rows else None
         schema, present = rows.schema, rows.frame.columns
-        model = find_model(model, rows.frame, schema.names.keys)
-        pairs = interval_columns(present, model)
+        pairs = interval_columns(present, model, quantile_cols)
         if not pairs:
             raise InvalidInput(
-                f"frame has no interval columns such as '{model}-lo-90' and '{model}-hi-90'."
+                f"frame has no interval columns such as '{model}-lo-90' and '{model}-hi-90'. Name "
+                "others with `quantile_cols`, in pairs such as 0.1 and 0.9."
             )
         origin = rows.origins
         if origin is None:
@@ -88,7 +80,8 @@ class Intervals:
         lower, upper = (
             [numbers(rows.frame[pair[end]]).copy() for pair in pairs.values()] for end in (0, 1)
         )
-        centres = [c for c in (total_column(model), model, f"{model}-median") if c in present]
+        middle = (quantile_cols or quantile_columns(present, model)).get(0.5)
+        centres = [c for c in (total_column(model), model, middle) if c and c in present]
         with np.errstate(invalid="ignore"):
             point = numbers(rows.frame[centres[0]]).copy() if centres else (lower[0] + upper[0]) / 2
         median_column = calibrated_quantile_column(model, 0.5)
@@ -96,7 +89,7 @@ class Intervals:
         side = side or _open_side(lower[0], upper[0])
         return cls(
             model, schema, list(pairs), side, rows.series, origin, rows.dates, actual, point, lower,
-            upper, past, rows, history_rows, median,
+            upper, None, rows, None, median, is_total,
         )  # fmt: skip
 
     def __len__(self) -> int:
@@ -108,6 +101,10 @@ class Intervals:
         kept = [self.levels.index(level) for level in levels]
         lower, upper = ([bounds[i] for i in kept] for bounds in (self.lower, self.upper))
         return replace(self, levels=levels, lower=lower, upper=upper)
+
+    @property
+    def kind(self) -> str:
+        return what_is_bounded(self.side, is_total=self.is_total)
 
     @cached_property
     def step(self) -> Array:
@@ -161,6 +158,32 @@ class Intervals:
         if not times:
             return (self.origin if origins else self.date)[entries]
         return times.distinct[times.codes[entries]]
+
+
+def read_intervals(
+    schema: Schema,
+    frame: Any,
+    model: Models,
+    *,
+    history: Any,
+    quantile_cols: QuantileCols = None,
+    freq: Any = None,
+    side: str | None = None,
+    calibrated: Calibrated | None = None,
+) -> list[Intervals]:
+    """Those of the named models, or of all that have any."""
+    if side not in (None, "both", "lower", "upper"):
+        raise InvalidInput(f"side must be 'both', 'lower' or 'upper'; got {side!r}.")
+    rows, history_rows = read_forecast_rows(
+        schema, frame, "frame", history=history, freq=freq, calibrated=calibrated
+    )
+    past = history_of(history_rows) if history_rows else None
+    models = find_models(model, rows.frame, schema.names.keys, quantile_cols, need_quantiles=True)
+    if model is None:
+        columns = rows.frame.columns
+        models = {m: q for m, q in models.items() if interval_columns(columns, m, q)} or models
+    found = (Intervals.of_model(rows, *each, side) for each in models.items())
+    return [replace(each, history=past, history_rows=history_rows) for each in found]
 
 
 def _open_side(lower: Array, upper: Array) -> str:

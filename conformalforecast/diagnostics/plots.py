@@ -113,11 +113,16 @@ def _other_centre(intervals: Intervals, shown: Array) -> tuple[Array | None, str
 
 def calibration(overall: Any, ax: Any) -> Any:
     ax = _axes(ax, "Promised against achieved coverage")
-    nominal, achieved = overall["level"].to_numpy() / 100, overall["coverage"].to_numpy()
-    lowest = max(0, min(nominal.min(), overall["coverage_low"].min()) - 0.05)
+    lowest = max(0, min(overall["level"].min() / 100, overall["coverage_low"].min()) - 0.05)
     ax.plot([lowest, 1], [lowest, 1], color="grey", linestyle="--", linewidth=1)
-    spread = np.abs(overall[["coverage_low", "coverage_high"]].to_numpy().T - achieved)
-    ax.errorbar(nominal, achieved, spread, fmt="o", color=_BAND, capsize=3)
+    by_model = dict(list(overall.groupby("model"))) if "model" in overall else {"": overall}
+    bars = []
+    for rows in by_model.values():
+        achieved = rows["coverage"].to_numpy()
+        spread = np.abs(rows[["coverage_low", "coverage_high"]].to_numpy().T - achieved)
+        bars.append(ax.errorbar(rows["level"] / 100, achieved, spread, fmt="o", capsize=3))
+    if len(bars) > 1:
+        _legend(ax, dict(zip(by_model, bars, strict=True)))
     ax.set(xlabel="promised", ylabel="achieved")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
@@ -130,11 +135,11 @@ def by_step(table: Any, figure_name: str, ax: Any) -> Any:
     is_width = figure_name == "width"
     note = " (finite intervals only)" if is_width and table["infinite_share"].any() else ""
     ax = _axes(ax, f"{figure_name.capitalize()} by step{note}")
-    for level, rows in table.groupby("level"):
+    lines = {}
+    for label, level, rows in _curves(table):
         values = rows["finite_width" if is_width else "coverage"]
-        (line,) = ax.plot(
-            rows["step"], values, marker="." if len(rows) < 60 else "", label=f"{level:g}%"
-        )
+        (line,) = ax.plot(rows["step"], values, marker="." if len(rows) < 60 else "", label=label)
+        lines[label] = line
         if not is_width:
             ax.fill_between(
                 rows["step"],
@@ -147,26 +152,43 @@ def by_step(table: Any, figure_name: str, ax: Any) -> Any:
             _promise(ax, level, line)
     ax.set(xlabel="step")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.legend(frameon=False, fontsize="small")
+    _legend(ax, lines)
     return ax
 
 
 def rolling(by_date: Any, window: int | None, ax: Any) -> Any:
-    dates = len(by_date) // by_date["level"].nunique()
+    curves, lines = _curves(by_date), {}
+    dates = min(len(rows) for _, _, rows in curves)
     window = max(1, dates // 5) if window is None else check_count(window, "window")
     ax = _axes(ax, f"Coverage over the last {window} dates" if window > 1 else "Coverage by date")
-    for level, rows in by_date.groupby("level"):
+    for label, level, rows in curves:
         covered, count = (
             v.rolling(min(window, dates)).sum() for v in (rows["coverage"] * rows["n"], rows["n"])
         )
         times = _plain(rows.set_index(rows.columns[0]).index)
-        (line,) = ax.plot(
-            times, covered / count, marker="." if dates < 60 else "", label=f"{level:g}%"
-        )
+        (line,) = ax.plot(times, covered / count, marker="." if dates < 60 else "", label=label)
+        lines[label] = line
         _promise(ax, level, line)
     _time_axis(ax, times)
-    ax.legend(frameon=False, fontsize="small")
+    _legend(ax, lines)
     return ax
+
+
+def _curves(table: Any) -> list[tuple[str, float, Any]]:
+    """The label, the level and the rows of each line."""
+    if "model" not in table:
+        return [(f"{level:g}%", level, rows) for level, rows in table.groupby("level")]
+    return [
+        (f"{model[:_LONGEST_TITLE]} {level:g}%", level, rows.drop(columns="model"))
+        for (model, level), rows in table.groupby(["model", "level"])
+    ]
+
+
+def _legend(ax: Any, handles: dict[str, Any]) -> None:
+    """Labels may hold a model's name, which is neither a formula nor hidden by an underscore."""
+    legend = ax.legend(handles.values(), [""] * len(handles), frameon=False, fontsize="small")
+    for text, label in zip(legend.get_texts(), handles, strict=True):
+        text.set(text=label, parse_math=False, usetex=False)
 
 
 def _axes(ax: Any, title: str) -> Any:

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from conformalforecast.core.checks import check_count
-from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics import tables
 from conformalforecast.diagnostics.intervals import Intervals
-from conformalforecast.frames.columns import from_pandas
+from conformalforecast.diagnostics.ranking import ranked, verdicts_on_rank
+from conformalforecast.diagnostics.scorecard import Scorecard
+from conformalforecast.frames.columns import by_model, from_pandas
+from conformalforecast.frames.naming import choose_model
 
-_Figure = float | dict[float, float]
-"""A number if the report has one level, else a number for each level."""
+_Figure = float | dict[float, float] | dict[str, Any]
+"""A number if the report has one level, else a number for each level. With several models, that for each."""
 
 
 class Report:
@@ -27,8 +28,11 @@ class Report:
     includes an infinite interval is infinite; `infinite_share` and the `finite_` columns of
     `to_frame` tell the rest.
 
+    With several models, figures are dicts by model, tables have a `model` column, and `overall` ranks
+    the models at each level. `report["AutoETS"]` is the report on one.
+
     Args:
-        intervals: The bounds and actuals, in the internal form that those two functions build.
+        intervals: Each model's bounds and actuals, in the internal form that those two functions build.
         season_length: The lag of MSIS's scale, or None to take it from the frequency.
         n_overlapping_windows: Holdout windows that overlap the calibration data.
 
@@ -52,57 +56,66 @@ class Report:
     """
 
     def __init__(
-        self, intervals: Intervals, season_length: int | None, n_overlapping_windows: int = 0
+        self,
+        intervals: Sequence[Intervals],
+        season_length: int | None,
+        n_overlapping_windows: int = 0,
     ) -> None:
-        scored = len(intervals.series[intervals.scored])
-        if not scored:
-            target = intervals.schema.names.target
-            raise InvalidInput(
-                f"Nothing to score: no row has both an actual {target!r} and an interval."
-            )
         if season_length is None:
-            season_length = intervals.schema.season_length
-        self._intervals = intervals
+            season_length = intervals[0].schema.season_length
         self.season_length = check_count(season_length, "season_length")
         self.n_overlapping_windows = n_overlapping_windows
-        self.n_without_interval = int(np.count_nonzero(~np.isnan(intervals.actual))) - scored
-        self._scales = intervals.seasonal_scales(self.season_length)
+        self._cards = {
+            each.model: Scorecard(each, self.season_length, n_overlapping_windows)
+            for each in intervals
+        }
+        self.n_without_interval = sum(card.n_without_interval for card in self._cards.values())
         self.overall = self.table(None)
+
+    def __getitem__(self, model: str) -> Report:
+        """The report on one model."""
+        intervals = self._cards[choose_model(model, self.models, "model")].intervals
+        return Report([intervals], self.season_length, self.n_overlapping_windows)
+
+    @property
+    def models(self) -> list[str]:
+        """The models that were scored."""
+        return list(self._cards)
 
     @property
     def levels(self) -> list[float]:
         """The levels of the intervals in percent, rising."""
-        return self._intervals.levels
+        return sorted({level for card in self._cards.values() for level in card.intervals.levels})
 
     @property
     def marginal_coverage(self) -> _Figure:
         """The share of actuals inside their intervals."""
-        return self._by_level(self.overall["coverage"])
+        return self._figure(lambda card: card.overall["coverage"])
 
     @property
     def mean_interval_width(self) -> _Figure:
         """The mean width. For a one-sided bound, its mean distance from the point forecast."""
-        return self._by_level(self.overall["width"])
+        return self._figure(lambda card: card.overall["width"])
 
     @property
     def mean_winkler_score(self) -> _Figure:
         """Width plus 2 / alpha times any distance outside. Lower is better."""
-        return self._by_level(self.overall["winkler"])
+        return self._figure(lambda card: card.overall["winkler"])
 
     @property
     def msis(self) -> _Figure:
         """The mean over series of Winkler score / seasonal naive error. NaN with no history."""
-        return self._by_level(self.overall.get("msis", [np.nan] * len(self.levels)))
+        return self._figure(lambda card: card.overall.get("msis", [np.nan] * len(card.overall)))
 
     @property
     def infinite_share(self) -> _Figure:
         """The share of intervals whose width is infinite."""
-        return self._by_level(self.overall["infinite_share"])
+        return self._figure(lambda card: card.overall["infinite_share"])
 
-    @cached_property
+    @property
     def path_coverage(self) -> _Figure:
         """The share of forecasts that miss at no step: what `joint=True` aims at."""
-        return self._by_level(tables.path_coverage(self._intervals))
+        return self._figure(lambda card: card.path_coverage)
 
     def to_frame(self, by: str | Sequence[str] | None = None, *, bins: int = 5) -> Any:
         """All figures, with one row for each level and group.
@@ -180,7 +193,7 @@ class Report:
                misses  kupiec_p  independence_p
             0      10       1.0             0.0
         """
-        return self._native(tables.significance_table(self._intervals))
+        return self._native(self._of_each(lambda card: tables.significance_table(card.intervals)))
 
     def plot(self, figure: Any = None) -> Any:
         """Draw the worst series' fan chart with the step, calibration and rolling plots.
@@ -207,7 +220,7 @@ class Report:
         return plots.overview(self, figure)
 
     def plot_fan(self, series: Any = None, ax: Any = None) -> Any:
-        """Draw the history, intervals, actuals and misses of a series.
+        """Draw the history, intervals, actuals and misses of a series, for the best model.
 
         Args:
             series: An id. By default the series with the worst coverage at the lowest level.
@@ -233,8 +246,8 @@ class Report:
         from conformalforecast.diagnostics import plots
 
         if series is None:
-            series = self._worst_table("series", 1).iloc[0, 0]
-        return plots.fan(self._intervals, series, ax)
+            series = self._best.worst("series", 1).iloc[0, 0]
+        return plots.fan(self._best.intervals, series, ax)
 
     def plot_calibration(self, ax: Any = None) -> Any:
         """Draw nominal against achieved coverage, with a 95% error bar for each level.
@@ -353,33 +366,10 @@ class Report:
             >>> evaluate_frame(frame.assign(**{"m-lo-80": 0, "m-hi-80": 4}), freq=1).findings()
             ['The 80% intervals cover too little: they held 50.0% of actuals (plausibly 40.2% to 59.8%).']
         """
-        found = []
-        for row in self.overall.itertuples():
-            verdict = "are consistent with their level"
-            if row.coverage_high < row.level / 100:
-                verdict = "cover too little"
-            elif row.coverage_low > row.level / 100:
-                verdict = "cover more than promised"
-            elif row.coverage_high - row.coverage_low > 0.15:
-                verdict = "cannot be judged from so few independent actuals"
-            found.append(
-                f"The {row.level:g}% intervals {verdict}: they held {row.coverage:.1%} of actuals "
-                f"(plausibly {row.coverage_low:.1%} to {row.coverage_high:.1%})."
-            )
-            if row.infinite_share:
-                found.append(
-                    f"{100 * row.infinite_share:.3g}% of the {row.level:g}% intervals are infinite."
-                )
-        if self.n_overlapping_windows:
-            found.append(
-                f"{self.n_overlapping_windows:,} holdout windows overlap the calibration data, so "
-                "these figures are optimistic."
-            )
-        if self.n_without_interval:
-            found.append(f"{self.n_without_interval:,} actuals had no interval and are left out.")
-        if self._scales is not None and (unscaled := np.isnan(self._scales[self._present]).sum()):
-            found.append(f"MSIS leaves out {unscaled:,} series whose history is flat or too short.")
-        return found
+        if len(self._cards) == 1:
+            return self._best.findings()
+        own = [f"{name}: {text}" for name, card in self._cards.items() for text in card.findings()]
+        return [*verdicts_on_rank(self.overall), *own]
 
     def summary(self) -> str:
         """The headline figures and findings, as text. Printing the report shows the same.
@@ -414,7 +404,7 @@ class Report:
     @property
     def _title(self) -> str:
         count = self.overall["n"].iloc[0]
-        return f"{self._intervals.model}: {count:,} actuals of {len(self._present):,} series"
+        return f"{', '.join(self.models)}: {count:,} actuals of {len(self._best.present):,} series"
 
     def table(self, by: str | Sequence[str] | None, bins: int = 5) -> Any:
         """Like `to_frame`, but always pandas.
@@ -437,26 +427,41 @@ class Report:
             >>> report.table("series")["coverage"].tolist()
             [1.0, 0.5]
         """
-        return tables.score_table(
-            self._intervals, self._scales, by, check_count(bins, "bins", most=1000)
-        )
+        bins = check_count(bins, "bins", most=1000)
+        if by is not None:
+            return self._of_each(lambda card: card.table(by, bins))
+        if len(self._cards) == 1:
+            return self._of_each(lambda card: card.overall.copy())
+        return ranked(self._of_each(lambda card: card.overall.assign(bounds=card.intervals.kind)))
 
     def _worst_table(self, by: str | Sequence[str], n: int) -> Any:
-        ranked = self.table(by).sort_values(["level", "coverage", "coverage_high"], kind="stable")
-        return ranked.groupby("level").head(n).reset_index(drop=True)
+        return self._of_each(lambda card: card.worst(by, n))
 
-    @cached_property
-    def _present(self) -> Any:
-        return np.flatnonzero(np.bincount(self._intervals.series[self._intervals.scored]))
+    def _of_each(self, table_of: Callable[[Scorecard], Any]) -> Any:
+        return by_model({name: table_of(card) for name, card in self._cards.items()})
+
+    @property
+    def _best(self) -> Scorecard:
+        """Of the model that ranks first at the lowest level."""
+        return self._cards[self.overall.get("model", self.models)[0]]
 
     def _headline(self) -> Any:
-        shown = ("level", "coverage", "below", "above", "width", "winkler", "msis")
+        shown = ("model", "level", "rank", "coverage", "below", "above", "width", "winkler", "msis")
         return self.overall[[name for name in shown if name in self.overall]]
 
-    def _by_level(self, values: Sequence[float]) -> _Figure:
-        by_level = dict(zip(self.levels, map(float, values), strict=True))
-        return by_level if len(by_level) > 1 else by_level[self.levels[0]]
+    def _figure(self, values_of: Callable[[Scorecard], Sequence[float]]) -> _Figure:
+        found = {
+            name: _unless_alone(
+                dict(zip(card.intervals.levels, map(float, values_of(card)), strict=True))
+            )
+            for name, card in self._cards.items()
+        }
+        return _unless_alone(found)
 
     def _native(self, table: Any) -> Any:
-        rows = self._intervals.rows
+        rows = self._best.intervals.rows
         return from_pandas(table, rows.frame.implementation.value if rows else "pandas")
+
+
+def _unless_alone(values: dict[Any, Any]) -> Any:
+    return values if len(values) > 1 else next(iter(values.values()))

@@ -1,6 +1,6 @@
 """Reading and writing single columns of a pandas or polars frame."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -169,6 +169,39 @@ def with_arrays(frame: Frame, arrays: Mapping[str, Array]) -> Frame:
     return kept.with_columns(
         nw.new_series(name, values, backend=backend) for name, values in arrays.items()
     )
+
+
+def side_by_side(natives: Sequence[Any]) -> Any:
+    """Users' frames of the same rows as one, with each column once."""
+    joined, *others = (nw.from_native(native, eager_only=True) for native in natives)
+    for other in others:
+        joined = joined.with_columns(other[c] for c in other.columns if c not in joined.columns)
+    return joined.to_native()
+
+
+def one_below_another(natives: Mapping[str, Any]) -> Any:
+    """Users' frames that each have a model's column, as one with `model` and `forecast` columns."""
+    if len(natives) == 1:
+        return next(iter(natives.values()))
+    parts = []
+    for model, native in natives.items():
+        frame = nw.from_native(native, eager_only=True)
+        frame = frame.rename({model: "forecast"} if model in frame.columns else {})
+        frame = frame.rename({"model": "model_group"} if "model" in frame.columns else {})
+        parts.append(frame.select(nw.lit(model).alias("model"), nw.all()))
+    return nw.concat(parts, how="diagonal").to_native()
+
+
+def by_model(tables: Mapping[str, Any]) -> Any:
+    """Each model's pandas table as one. With several models, a first column tells them apart."""
+    import pandas as pd
+
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    # A user's column may have that name too.
+    stacked = pd.concat(tables.values(), ignore_index=True).rename(columns={"model": "model_group"})
+    stacked.insert(0, "model", np.repeat(list(tables), [len(table) for table in tables.values()]))
+    return stacked
 
 
 def from_pandas(table: Any, backend: str) -> Any:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.frames.columns import Frame, is_numeric
 
 _QUANTILE = r"(?:-lo-|-hi-|-q-|_ql)\d+(?:\.\d+)?"
-_SUFFIX = rf"(-median|-total|(-raw)?{_QUANTILE})$"
+_SUFFIX = rf"(-median|-total|-spread|(-raw)?{_QUANTILE})$"
+_PROBABILITY = r"0?\.\d*[1-9]\d*"
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,37 @@ def total_column(model: str) -> str:
     return f"{model}-total"
 
 
+def model_of(column: str) -> str:
+    return re.sub(_SUFFIX, "", str(column))
+
+
 def quantile_columns(columns: Iterable[str], model: str) -> dict[float, str]:
-    """The model's quantile columns, by rising probability."""
-    found = {}
-    pattern = re.compile(re.escape(model) + r"(?:-median|(-lo-|-hi-|_ql)(\d+(?:\.\d+)?))")
-    for column in columns:
-        if match := pattern.fullmatch(str(column)):
-            kind, number = match[1], float(match[2] or 0)
-            sign = -1 if kind == "-lo-" else 1
-            found[rounded(number if kind == "_ql" else 0.5 + sign * number / 200)] = column
+    """The columns that bear the model's name and a quantile's, by rising probability."""
+    columns = list(columns)
+    in_percent = {rounded(p / 100): name for p, name in _numbered(columns, f"{model}-q-").items()}
+    found = in_percent | _bound_columns(columns, model)
+    return {p: found[p] for p in sorted(found) if 0 < p < 1}
+
+
+def bare_quantile_columns(columns: Iterable[str]) -> dict[float, str]:
+    """Columns that are named by a probability alone, as Chronos and AutoGluon write them."""
+    found = {rounded(float(c)): c for c in columns if re.fullmatch(_PROBABILITY, str(c))}
     return dict(sorted(found.items()))
+
+
+def _bound_columns(columns: Sequence[str], model: str) -> dict[float, str]:
+    """The quantile columns that Nixtla's forecasts with a `level` or a quantile loss have."""
+    found = {0.5: f"{model}-median"} if f"{model}-median" in columns else {}
+    found |= {rounded(p): name for p, name in _numbered(columns, f"{model}_ql").items()}
+    for side, sign in (("lo", -1), ("hi", 1)):
+        levels = _numbered(columns, f"{model}-{side}-")
+        found |= {rounded(0.5 + sign * level / 200): name for level, name in levels.items()}
+    return found
+
+
+def _numbered(columns: Iterable[str], prefix: str) -> dict[float, str]:
+    pattern = re.compile(re.escape(prefix) + r"(\d+(?:\.\d+)?)")
+    return {float(match[1]): name for name in columns if (match := pattern.fullmatch(str(name)))}
 
 
 def raw_names(columns: Iterable[str], model: str) -> dict[str, str]:
@@ -95,12 +116,22 @@ def own_quantile_columns(columns: Sequence[str], model: str) -> dict[float, str]
     return dict(sorted((quantile_columns(columns, f"{model}-raw") | median).items()))
 
 
-def interval_columns(columns: Iterable[str], model: str) -> dict[float, tuple[str, str]]:
-    """The model's (lower, upper) columns, by rising level."""
-    found = quantile_columns(columns, model)
+def interval_columns(
+    columns: Sequence[str], model: str, others: Mapping[float, str] | None = None
+) -> dict[float, tuple[str, str]]:
+    """The model's (lower, upper) columns, by rising level, or those of its `others` quantiles.
+
+    Columns such as `m-q-10` only make intervals where there are no others.
+    """
+    if others:
+        return _paired(others)
+    return _paired(_bound_columns(columns, model)) or _paired(quantile_columns(columns, model))
+
+
+def _paired(found: Mapping[float, str]) -> dict[float, tuple[str, str]]:
     return {
         rounded(200 * probability - 100): (found[rounded(1 - probability)], upper)
-        for probability, upper in found.items()
+        for probability, upper in sorted(found.items())
         if probability > 0.5 and rounded(1 - probability) in found
     }
 
@@ -112,18 +143,3 @@ def choose_model(requested: str | None, available: Sequence[str], option: str) -
     if requested is None or requested not in available:
         raise InvalidInput(f"Set `{option}` to one of {list(available)}; got {requested!r}.")
     return requested
-
-
-def find_model(requested: str | None, frame: Frame, other_uses: Iterable[str | None]) -> str:
-    """The requested forecast column of a frame, or the only one that it can be."""
-    columns = frame.columns
-    if requested is not None and (requested in columns or quantile_columns(columns, requested)):
-        return requested
-    unused = [column for column in columns if column not in other_uses]
-    numeric = [column for column in unused if is_numeric(frame[column])]
-    filled = [column for column in numeric if frame[column].null_count() < len(frame)]
-    models = list(dict.fromkeys(re.sub(_SUFFIX, "", str(column)) for column in filled or unused))
-    with_quantiles = [model for model in models if quantile_columns(columns, model)]
-    if requested is None and len(with_quantiles) == 1:
-        return with_quantiles[0]
-    return choose_model(requested, models, "model")

@@ -14,7 +14,7 @@ from conformalforecast.core.history import NEVER, History, date_range
 from conformalforecast.frames.columns import compact, require_columns
 from conformalforecast.frames.covariates import read_covariates, require_covariates
 from conformalforecast.frames.groups import read_groups, static_groups, with_static_groups
-from conformalforecast.frames.naming import model_quantile_column, own_quantile_columns
+from conformalforecast.frames.naming import model_quantile_column
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
 from conformalforecast.frames.strays import usual_horizon
@@ -129,9 +129,9 @@ def read_forecasts(
     """The forecasts in a frame. `history` can supply a `by` column that the frame lacks."""
     model, inputs, present = schema.model, schema.inputs, rows.frame.columns
     quantiles = _read_quantiles(schema, rows, pivot) if inputs.quantiles else None
-    points = [name for name in (model, f"{model}-median") if name in present]
-    if points or quantiles is None:
-        point = pivot.spread(rows.finite(points[0] if points else model))
+    centre = model if model in present else schema.own_quantiles(present).get(0.5)
+    if centre is not None or quantiles is None:
+        point = pivot.spread(rows.finite(model if centre is None else centre))
     else:
         point = midpoint(quantiles)
 
@@ -141,7 +141,7 @@ def read_forecasts(
         absent = np.isnan(values) & ~np.isnan(pivot.gather(point))
         rows.refuse(absent, f"no {name!r}", "Every forecast needs one.")
         columns[name] = pivot.spread(values)
-    own = own_quantile_columns(present, model) if schema.band else {}
+    own = schema.own_quantiles(present) if schema.band else {}
     if own.keys() & schema.band_levels:
         absent = np.full_like(point, np.nan)
         band = [
@@ -159,11 +159,15 @@ def read_forecasts(
 
 
 def _read_quantiles(schema: Schema, rows: Rows, pivot: Pivot) -> Array:
-    found, wanted = own_quantile_columns(rows.frame.columns, schema.model), schema.inputs.quantiles
-    if missing := [model_quantile_column(schema.model, q) for q in wanted if q not in found]:
+    found, wanted = schema.own_quantiles(rows.frame.columns), schema.inputs.quantiles
+    if lacking := [q for q in wanted if q not in found]:
+        missing = [
+            schema.quantile_cols.get(q, model_quantile_column(schema.model, q)) for q in lacking
+        ]
         raise UnsupportedCapability(
             f"{rows.name} lacks the quantile columns {missing}; it has {list(found.values())}. "
-            "Forecast with those levels, or use SplitConformal or AutoConformal."
+            "Forecast with those levels, name the columns with `quantile_cols`, or use SplitConformal or "
+            "AutoConformal."
         )
     return np.stack([pivot.spread(rows.finite(found[q])) for q in wanted], axis=-1)
 

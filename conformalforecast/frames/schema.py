@@ -84,6 +84,8 @@ class Schema:
     """What calibration saw in each covariate that does not hold numbers."""
     band: tuple[str, ...] = ()
     """The columns of the model's own quantiles, by rising probability."""
+    quantile_cols: Mapping[float, str] = field(default_factory=dict)
+    """The model's quantile columns that do not bear its name."""
     groups: Array | None = None
     """The values of the `by` column, once it has been read."""
     most_groups: int = MAX_GROUPS - 1
@@ -102,6 +104,11 @@ class Schema:
     @property
     def band_levels(self) -> tuple[float, ...]:
         return tuple(quantile_columns(self.band, self.model))
+
+    def own_quantiles(self, columns: Sequence[str]) -> dict[float, str]:
+        """Which of a frame's columns hold the model's own quantiles, by rising probability."""
+        named = {p: name for p, name in self.quantile_cols.items() if name in columns}
+        return named or own_quantile_columns(columns, self.model)
 
     def name_of(self, series: int) -> str:
         """An id, as messages show it."""
@@ -127,7 +134,7 @@ class Schema:
 
     def for_backtest(self, frame: Frame) -> Schema:
         """With the kind of frame and the model's own band that a backtest has."""
-        own = own_quantile_columns(frame.columns, self.model) if self.inputs.own_band else {}
+        own = self.own_quantiles(frame.columns) if self.inputs.own_band else {}
         band = tuple(model_quantile_column(self.model, probability) for probability in own)
         return replace(self, backend=frame.implementation.value, band=band)
 

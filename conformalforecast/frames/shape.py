@@ -21,11 +21,14 @@ class Shape:
     missing_id: tuple[str, ...] = ()
     periods: dict[str, Any] = field(default_factory=dict)
     """The frequency of each level that held periods."""
+    labels: dict[str, float] = field(default_factory=dict)
+    """The columns that a number named, such as a quantile's probability."""
 
     def of_same_rows(self, frame: Frame) -> Any:
         """A result that has the user's rows, and so still their index."""
         added = [*self.levels, *self.missing_id]
-        return (frame.drop(added, strict=False) if added else frame).to_native()
+        native = (frame.drop(added, strict=False) if added else frame).to_native()
+        return native.rename(columns=self.labels) if self.labels else native
 
     def of_new_rows(self, frame: Frame) -> Any:
         """A result with rows of our own making."""
@@ -44,9 +47,13 @@ def open_frame(
 
     A pandas Series stands for the last of the `required` columns, or else for the forecast.
     """
-    names, levels, periods = schema.names, {}, {}
+    names, levels, periods, labels = schema.names, {}, {}, {}
     if nw.dependencies.is_pandas_series(native):
         native = native.to_frame(required[-1] if required else schema.model)
+    if nw.dependencies.is_pandas_dataframe(native):
+        labels = {str(label): label for label in native.columns if isinstance(label, float)}
+    if labels:
+        native = native.rename(columns={label: text for text, label in labels.items()})
     if nw.dependencies.is_pandas_dataframe(native) and (positions := _key_levels(schema, native)):
         levels = {column: native.index.names[level] for column, level in positions.items()}
         native = native.copy(deep=False)
@@ -58,9 +65,11 @@ def open_frame(
     require_columns(frame, name, [*required, names.time])
     frame = without_empty_rows(frame, names.time, [*names.keys, schema.model])
     if names.id in frame.columns:
-        return frame, Shape(levels, (), periods)
+        return frame, Shape(levels, (), periods, labels)
     only_id = schema.ids.tolist()[0] if len(schema.ids) == 1 else LONE_ID
-    return frame.with_columns(nw.lit(only_id).alias(names.id)), Shape(levels, (names.id,), periods)
+    return frame.with_columns(nw.lit(only_id).alias(names.id)), Shape(
+        levels, (names.id,), periods, labels
+    )
 
 
 def _key_levels(schema: Schema, native: Any) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Putting a calibrator together from a backtest that has been read."""
+"""Fitting one model's part of a calibrator on a backtest that has been read."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from conformalforecast.calibration.calibrator import Calibrator
 from conformalforecast.calibration.evidence import Evidence
+from conformalforecast.calibration.fitted import FittedModel
 from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.cohorts import as_of, scores_until, vintage_leaders
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 def from_arrays(
     method: Method, schema: Schema, backtest: Forecasts, is_scored: Array
-) -> Calibrator:
+) -> FittedModel:
     needed = method._scores_needed(backtest.horizon)
     evidence = Evidence.of(method, schema, backtest, is_scored, needed, is_part=False)
     # Arrays bring no new series or level later, so a pool that none needs now is never read.
@@ -38,7 +38,7 @@ def from_arrays(
     scope = "series" if method.pooling == "auto" and not may_borrow else method.pooling
     assembly = _Assembly(method, schema, backtest, evidence, Past(), from_arrays=True)
     fit = assembly.fit(assembly.new_pooling(scope, None))
-    return assembly.calibrator(fit, [Vintage(-NEVER, 0.0, fit.pooling, fit.engine)])
+    return assembly.fitted(fit, [Vintage(-NEVER, 0.0, fit.pooling, fit.engine)])
 
 
 def from_dated(
@@ -46,8 +46,8 @@ def from_dated(
     schema: Schema,
     backtest: Forecasts,
     known: Past,
-    sample: Calibrator | None = None,
-) -> Calibrator:
+    sample: FittedModel | None = None,
+) -> FittedModel:
     """With a `sample`, the forecasts are one part of a panel, and use the sample's pools."""
     assert backtest.actual is not None
     is_scored = backtest.is_forecast & ~np.isnan(backtest.actual)
@@ -60,11 +60,11 @@ def from_dated(
         newest = Vintage(end, 0.0, fit.pooling, fit.engine)
         earlier = assembly.earlier_vintages(is_scored) if fit.engine._is_shared else []
     else:
-        *earlier, newest = sample._engine.members
+        *earlier, newest = sample.engine.members
         fit = replace(assembly, shared=newest.engine).fit(newest.pooling)
         newest = newest._replace(pooling=fit.pooling, engine=fit.engine)
     own = [assembly.with_own_series(it, later.date) for it, later in pairwise([*earlier, newest])]
-    return assembly.calibrator(fit, [*own, newest])
+    return assembly.fitted(fit, [*own, newest])
 
 
 class _Fit(NamedTuple):
@@ -156,7 +156,7 @@ class _Assembly:
         fit = replace(self, backtest=backtest, shared=vintage.engine).fit(vintage.pooling)
         return vintage._replace(pooling=fit.pooling, engine=fit.engine)
 
-    def calibrator(self, fit: _Fit, vintages: list[Vintage]) -> Calibrator:
+    def fitted(self, fit: _Fit, vintages: list[Vintage]) -> FittedModel:
         method, evidence, past = self.method, self.evidence, fit.past
         engine = Vintages(fit.engine.scorer, vintages, evidence.last_date)
         keeps_paths = not self.from_arrays and engine._kept_backtest is None
@@ -165,8 +165,8 @@ class _Assembly:
             method.scorer, fit.targets.horizon, method._expiry(self.schema), evidence.last_date
         )
         schema = self.schema.with_room_for_groups()
-        fitted = Calibrator(method, schema, engine, evidence, past, ledger, paths)
-        fitted._remember(past, evidence.last_date)
+        fitted = FittedModel(method, schema, engine, evidence, past, ledger, paths)
+        fitted.remember(past, evidence.last_date)
         return fitted
 
     def _with_backtest(self, known: Past) -> Past:

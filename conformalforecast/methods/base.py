@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.adapters.origins import Windows
-from conformalforecast.calibration.arrays import read_arrays, read_windows
+from conformalforecast.calibration.arrays import Columns, read_arrays, read_windows
 from conformalforecast.calibration.calibrator import Calibrator
+from conformalforecast.calibration.fitted import FittedModel
 from conformalforecast.calibration.options import Options
 from conformalforecast.core.arrays import Array, take_steps
 from conformalforecast.core.checks import check_count
@@ -22,7 +23,8 @@ from conformalforecast.core.forecasts import SPREAD, Forecasts
 from conformalforecast.core.history import NO_HISTORY, History, Past
 from conformalforecast.frames.covariates import with_covariates
 from conformalforecast.frames.dating import Calibrated
-from conformalforecast.frames.naming import Names, find_model, model_quantile_column
+from conformalforecast.frames.models import Models, QuantileCols, choose_models, find_models
+from conformalforecast.frames.naming import Names, model_quantile_column
 from conformalforecast.frames.panel import Panel
 from conformalforecast.frames.past import past_of, past_of_panel
 from conformalforecast.frames.pivot import read_backtest
@@ -101,7 +103,7 @@ class Method(Options):
         schema = Schema().for_method(self.inputs, "model", list(columns))
         backtest, is_scored, schema = read_arrays(schema, predictions, truths, columns)
         schema = replace(schema, ids=np.arange(backtest.series[-1] + 1))
-        return assembly.from_arrays(self, schema, backtest, is_scored)
+        return self._calibrator([assembly.from_arrays(self, schema, backtest, is_scored)])
 
     def calibrate(
         self,
@@ -135,18 +137,9 @@ class Method(Options):
             >>> fitted.predict(y).interval.ravel().tolist()
             [18.0, 20.0]
         """
-        schema = self._adapter_schema(forecaster, list(columns))
-        if forecaster._panel is None and len(histories):
-            schema = replace(schema, ids=np.arange(len(forecaster._read_history(histories[0]))))
-        self._check_windows(len(histories), len(schema.ids), forecaster.horizon)
-        if self.inputs.own_band:
-            band = tuple(model_quantile_column(schema.model, q) for q in forecaster._own_band())
-            schema = replace(schema, band=band)
-        backtest, history, schema = read_windows(
-            schema, forecaster, histories, truths, columns, NO_HISTORY, held_out=True
-        )
-        backtest = backtest.take(np.lexsort((backtest.origin, backtest.series)))
-        return assembly.from_dated(self, schema, backtest, Past(history)).using(forecaster)
+        parts = self._checked_parts(forecaster, None)
+        models = [self._on_windows(part, histories, truths, columns) for part in parts]
+        return self._calibrator(models).using(forecaster)
 
     def calibrate_cv(
         self,
@@ -155,6 +148,7 @@ class Method(Options):
         *,
         step_size: int | None = None,
         refit: bool | int = False,
+        model: Models = None,
     ) -> Calibrator:
         """Backtest a forecaster on the end of its `train_df`, and calibrate on the errors.
 
@@ -165,6 +159,7 @@ class Method(Options):
             step_size: Dates between one origin and the next. By default 1 if `n_windows` is given.
                 Otherwise the origins lie up to a horizon apart, and meet each phase of the season.
             refit: Fit the model once (False), at every window (True), or every so many windows.
+            model: Of an adapter that serves several models, one or a list. By default all.
 
         Returns:
             A calibrator with the forecaster attached.
@@ -184,35 +179,17 @@ class Method(Options):
               unique_id  ds  model  model-lo-90  model-hi-90
             0         a  30   29.0         28.0         30.0
         """
-        schema = self._adapter_schema(forecaster, None)
-        inputs, panel = schema.inputs, forecaster._training_panel()
-        for name in inputs._columns_read:
-            if name not in forecaster._available_columns():
-                raise InvalidInput(f"train_df has no column {name!r} that is known in advance.")
-        if n_windows is None:
-            windows = self._default_windows(panel, forecaster.horizon, step_size)
-        else:
-            windows = Windows(
-                check_count(n_windows, "n_windows"), 1 if step_size is None else step_size
-            )
-        self._check_windows(windows.number, len(panel), forecaster.horizon)
-        quantiles = inputs.quantiles or (forecaster._own_band() if inputs.own_band else ())
-        read_by_model = forecaster.covariates if inputs.covariates is None else []
-        columns = [*inputs._columns_read, *read_by_model]
-        cv_df = forecaster._backtest_frame(windows, refit, quantiles, inputs.newest_errors, columns)
-        rows, _ = read_forecast_rows(schema, cv_df.to_native(), "cv_df")
-        schema = rows.schema.for_backtest(rows.frame)
-        schema = with_covariates(schema, rows.frame, panel.frame, read_by_model)
-        backtest, _, schema = read_backtest(schema, rows, horizon=forecaster.horizon)
-        schema, past = past_of_panel(schema, panel)
-        return assembly.from_dated(self, schema, backtest, past).using(forecaster)
+        parts = self._checked_parts(forecaster, model)
+        models = [self._on_backtest(part, n_windows, step_size, refit) for part in parts]
+        return self._calibrator(models).using(forecaster)
 
     def calibrate_frame(
         self,
         cv_df: Any,
-        model: str | None = None,
+        model: Models = None,
         *,
         history: Any = None,
+        quantile_cols: QuantileCols = None,
         freq: Any = None,
         id_col: str = "unique_id",
         time_col: str = "ds",
@@ -222,11 +199,15 @@ class Method(Options):
         """Calibrate on a backtest from any library.
 
         Args:
-            cv_df: Ids, dates, cutoffs, actuals and the forecast column. A quantile score also
-                reads columns such as `{model}-lo-90`.
-            model: The forecast column. Optional if there is only one.
+            cv_df: Ids, dates, cutoffs, actuals and forecasts. A model's quantiles are read from columns
+                such as `{model}-lo-90`, `{model}-q-10` or `0.1`.
+            model: The forecast column, or a list of them. By default every column of numbers that
+                is not in `history` and that the method does not read, or for a quantile score every
+                model with quantiles.
             history: Ids, dates and actuals. It gives better scales to pooled and learned methods
                 than the actuals of `cv_df` alone, and serves series that are not in `cv_df`.
+            quantile_cols: For one model, its quantile columns by probability, here and in all later
+                frames, such as `{0.1: "yhat_lower", 0.9: "yhat_upper"}`.
             freq: A pandas or polars frequency, or a whole number. Inferred if left out.
             id_col: The column of ids, here and in all later frames.
             time_col: The column of dates.
@@ -249,44 +230,119 @@ class Method(Options):
             <Calibrator of SplitConformal(level=80): 1 series, 1 steps>
         """
         names = Names(id_col, time_col, target_col, cutoff_col)
-        return self._calibrate_frames(names, cv_df, model, history, freq)
-
-    def _calibrate_frames(
-        self,
-        names: Names,
-        cv_df: Any,
-        model: str | None,
-        history: Any,
-        freq: Any,
-        read_by_model: Sequence[str] = (),
-    ) -> Calibrator:
-        required = names.cutoff, names.target
         rows, past = read_forecast_rows(
-            Schema(names), cv_df, "cv_df", history=history, required=required, freq=freq
+            Schema(names),
+            cv_df,
+            "cv_df",
+            history=history,
+            required=(names.cutoff, names.target),
+            freq=freq,
         )
-        model = find_model(model, rows.frame, [*names.keys, *self.inputs._columns_read])
-        schema = rows.schema.for_method(self.inputs, model, rows.frame.columns)
-        schema = schema.for_backtest(rows.frame)
-        schema = with_covariates(schema, rows.frame, past.frame if past else None, read_by_model)
-        backtest, known, schema = _read_frames(schema, rows, past)
+        models = find_models(
+            model,
+            rows.frame,
+            [*names.keys, *self.inputs._columns_read],
+            quantile_cols,
+            covariates=past.frame.columns if past else (),
+            need_quantiles=bool(self.inputs.quantiles),
+        )
+        backtests = [self._read_model(rows, past, *found) for found in models.items()]
         del rows, past  # Their codes take as much memory as the frames.
-        return assembly.from_dated(self, schema, backtest, known)
+        return self._calibrator([assembly.from_dated(self, *read) for read in backtests])
+
+    def _calibrator(self, models: Sequence[FittedModel]) -> Calibrator:
+        return Calibrator(self, {model.schema.model: model for model in models})
+
+    def _checked_parts(
+        self, forecaster: ForecasterAdapter, model: Models
+    ) -> list[ForecasterAdapter]:
+        """The adapters of the chosen models. One that cannot serve is refused before any is run."""
+        parts = self._parts_of(forecaster)
+        chosen = [parts[name] for name in choose_models(model, list(parts))]
+        for part in chosen:
+            self._check_forecaster(part)
+        return chosen
+
+    def _on_windows(
+        self,
+        forecaster: ForecasterAdapter,
+        histories: Sequence[ArrayLike],
+        truths: ArrayLike,
+        columns: Columns,
+    ) -> FittedModel:
+        schema = self._adapter_schema(forecaster, list(columns))
+        if forecaster._panel is None and len(histories):
+            schema = replace(schema, ids=np.arange(len(forecaster._read_history(histories[0]))))
+        self._check_windows(len(histories), len(schema.ids), forecaster.horizon)
+        if self.inputs.own_band:
+            band = tuple(model_quantile_column(schema.model, q) for q in forecaster._own_band())
+            schema = replace(schema, band=band)
+        backtest, history, schema = read_windows(
+            schema, forecaster, histories, truths, columns, NO_HISTORY, held_out=True
+        )
+        backtest = backtest.take(np.lexsort((backtest.origin, backtest.series)))
+        return assembly.from_dated(self, schema, backtest, Past(history))
+
+    def _on_backtest(
+        self,
+        forecaster: ForecasterAdapter,
+        n_windows: int | None,
+        step_size: int | None,
+        refit: bool | int,
+    ) -> FittedModel:
+        schema = self._adapter_schema(forecaster, None)
+        inputs, panel = schema.inputs, forecaster._training_panel()
+        for name in inputs._columns_read:
+            if name not in forecaster._available_columns():
+                raise InvalidInput(f"train_df has no column {name!r} that is known in advance.")
+        if n_windows is None:
+            windows = self._default_windows(panel, forecaster.horizon, step_size)
+        else:
+            windows = Windows(
+                check_count(n_windows, "n_windows"), 1 if step_size is None else step_size
+            )
+        self._check_windows(windows.number, len(panel), forecaster.horizon)
+        quantiles = inputs.quantiles or (forecaster._own_band() if inputs.own_band else ())
+        read_by_model = forecaster.covariates if inputs.covariates is None else []
+        columns = [*inputs._columns_read, *read_by_model]
+        cv_df = forecaster._backtest_frame(windows, refit, quantiles, inputs.newest_errors, columns)
+        rows, _ = read_forecast_rows(schema, cv_df.to_native(), "cv_df")
+        schema = rows.schema.for_backtest(rows.frame)
+        schema = with_covariates(schema, rows.frame, panel.frame, read_by_model)
+        backtest, _, schema = read_backtest(schema, rows, horizon=forecaster.horizon)
+        schema, past = past_of_panel(schema, panel)
+        return assembly.from_dated(self, schema, backtest, past)
+
+    def _read_model(
+        self,
+        rows: Rows,
+        past: Rows | None,
+        model: str,
+        quantile_cols: Mapping[float, str],
+        read_by_model: Sequence[str] = (),
+    ) -> tuple[Schema, Forecasts, Past]:
+        schema = rows.schema.for_method(self.inputs, model, rows.frame.columns)
+        schema = replace(schema, quantile_cols=quantile_cols).for_backtest(rows.frame)
+        schema = with_covariates(schema, rows.frame, past.frame if past else None, read_by_model)
+        return _read_frames(schema, rows, past)
 
     def _calibrate_part(self, sample: Calibrator, cv_df: Any, history: Any = None) -> Calibrator:
         """Calibrate some series of a panel, with the pools and learner fitted on a sample of it."""
-        schema, calibrated = sample._schema.for_other_series(), Calibrated(sample.horizon)
-        rows, past = read_forecast_rows(
-            schema, cv_df, "cv_df", history=history, calibrated=calibrated
-        )
-        backtest, known, schema = _read_frames(rows.schema, rows, past, sample.horizon)
-        return assembly.from_dated(self, schema, backtest, known, sample)
+        models, calibrated = [], Calibrated(sample.horizon)
+        for shared in sample._models.values():
+            schema = shared.schema.for_other_series()
+            rows, past = read_forecast_rows(
+                schema, cv_df, "cv_df", history=history, calibrated=calibrated
+            )
+            read = _read_frames(rows.schema, rows, past, sample.horizon)
+            models.append(assembly.from_dated(self, *read, shared))
+        return self._calibrator(models)
 
     def _fit_part(self, job: CalibrationJob, sample: Engine) -> Engine:
         return self.fit_engine(job)._with_pools_of(sample)
 
     def _adapter_schema(self, forecaster: ForecasterAdapter, arrays: list[str] | None) -> Schema:
         """Further columns come from `arrays`, or if that is None from the forecaster's frame."""
-        self._check_forecaster(forecaster)
         offered = forecaster._available_columns()
         available = offered if arrays is None else arrays
         if SPREAD in self.inputs.columns and SPREAD not in (*available, *offered):
@@ -323,7 +379,7 @@ class Method(Options):
 
 def _read_frames(
     schema: Schema, rows: Rows, history: Rows | None, horizon: int | None = None
-) -> tuple[Forecasts, Past, Schema]:
+) -> tuple[Schema, Forecasts, Past]:
     known = past_of(schema, history)
     backtest, pivot, schema = read_backtest(schema, rows, history, horizon)
-    return take_steps(backtest, slice(pivot.usual)), known, schema
+    return schema, take_steps(backtest, slice(pivot.usual)), known

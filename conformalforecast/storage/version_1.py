@@ -52,14 +52,14 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
     groups = labels.get(saved["method"]["by"])
     if not is_custom:
         _check_agreement(saved["method"], pipeline)
-    return {
-        "method": _method(saved["method"]),
+    model = {
         "columns": {
             **_fields(keys["names"]),
             "model": layout["model"],
             "numeric": layout["columns"],
             "covariates": layout["covariates"],
             "band": layout["band"],
+            "quantiles": [],
             "labels": [[name, labels[name]] for name in layout["covariates"] if name in labels],
             "groups": groups,
             "most_groups": 2 * max(0 if groups is None else len(groups), _FEW_GROUPS),
@@ -104,6 +104,7 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
             "retired": [],
         },
     }
+    return {"method": _method(saved["method"]), "models": [model]}
 
 
 def _decode(value: Any, arrays: dict[int, Array]) -> Any:

@@ -219,7 +219,7 @@ def test_a_cutoff_belongs_to_the_last_date_at_or_before_it(freq, tz, delays, hor
     cv, holdout = split_backtest(df, 6, horizon, bands=False)
     fitted = SplitConformal().calibrate_frame(late(cv))
     assert fitted.horizon == horizon
-    assert fitted._schema.grid == SplitConformal().calibrate_frame(cv)._schema.grid
+    assert fitted._only.schema.grid == SplitConformal().calibrate_frame(cv)._only.schema.grid
     assert radii(fitted.conformalize(late(holdout))) == (holdout["y"] - holdout["m"]).tolist()
 
 

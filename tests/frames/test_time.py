@@ -93,4 +93,4 @@ def test_the_season_comes_from_the_frequency():
         ("YS", 1),
     ):
         fitted = cf.SplitConformal().calibrate_frame(naive_backtest(two_ramps(freq=freq)), "m")
-        assert fitted._schema.grid.season_length() == season
+        assert fitted._only.schema.grid.season_length() == season
