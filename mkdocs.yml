@@ -8,11 +8,13 @@ nav:
   - Methods: methods.md
   - Options and decisions: options.md
   - Your data: data.md
+  - Several models: several-models.md
   - Adapters:
       - What they share: adapters.md
       - statsforecast: statsforecast.md
       - mlforecast: mlforecast.md
       - neuralforecast: neuralforecast.md
+  - Prophet, darts, skforecast, sktime: recipes.md
   - Production: production.md
   - Diagnostics: diagnostics.md
   - Tabular regression: tabular.md

@@ -38,6 +38,10 @@ class LibraryAdapter(ForecasterAdapter, ABC):
         **options: Any,
     ) -> None:
         """With no `model_name`, all available models of the library's object are served side by side."""
+        if declared := {"future_covariates", "past_covariates"} & options.keys():
+            raise InvalidInput(
+                f"{type(self).__name__} takes no `{declared.pop()}`: the model decides which it reads."
+            )
         named: Any = [model_name] if isinstance(model_name, str) else model_name
         requested = named or available or [None]
         self._members = [choose_model(name, available, "model_name") for name in requested]

@@ -17,11 +17,9 @@ from conformalforecast.calibration.options import Options
 from conformalforecast.calibration.request import Request
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.checks import check_between
-from conformalforecast.core.errors import (
-    InvalidInput,
-    UnsupportedOperation,
-)
+from conformalforecast.core.errors import InvalidInput, SaveConflict, UnsupportedOperation
 from conformalforecast.frames.columns import by_model, from_pandas, one_below_another, side_by_side
+from conformalforecast.frames.models import require_models
 from conformalforecast.frames.naming import choose_model
 
 Levels = float | Sequence[float] | None
@@ -52,6 +50,8 @@ class Calibrator:
     forecaster: ForecasterAdapter | None = field(default=None, init=False)
     _editions: dict[Path, str] = field(default_factory=dict, init=False)
     """Of the files that it has loaded or saved, as they then were."""
+    _whole: Calibrator | None = field(default=None, init=False)
+    """The calibrator of several models that this one was picked from."""
 
     def __repr__(self) -> str:
         models = f"{len(self._models)} models, " if len(self._models) > 1 else ""
@@ -61,7 +61,11 @@ class Calibrator:
     def __getitem__(self, model: str) -> Calibrator:
         """The calibrator of one model. It shares that model's state with this one."""
         name = choose_model(model, self.models, "model")
-        return Calibrator(self.method, {name: self._models[name]}).using(self.forecaster)
+        if len(self._models) == 1:
+            return self
+        part = Calibrator(self.method, {name: self._models[name]})
+        part._whole = self
+        return part.using(self.forecaster)
 
     @property
     def models(self) -> list[str]:
@@ -156,6 +160,7 @@ class Calibrator:
               unique_id  ds      m  m-lo-80  m-hi-80  m-q-10
             0         a  20  100.0     84.0    116.0    84.0
         """
+        require_models(forecast_df, self.models)
         request, result, changes = Request.read(self.method, level, quantiles), forecast_df, []
         for model in self._models.values():
             result, change = model.conformalize(model.read_frame(result, history), request)
@@ -243,14 +248,14 @@ class Calibrator:
         is_forecast = forecast_df is None and history is None
         if not is_forecast and (forecast_df is None or df is not None or X_df is not None):
             raise InvalidInput("`history` goes with `forecast_df`, and `df` and `X_df` without it.")
+        require_models(forecast_df, self.models)
         found = {}
         for name, model in self._models.items():
             if is_forecast:
-                found[name] = model.explain(
-                    model.read_forecast(self._forecaster_of(name), df, X_df)
-                )
+                reading = model.read_forecast(self._forecaster_of(name), df, X_df)
             else:
-                found[name] = model.explain(model.read_frame(forecast_df, history))
+                reading = model.read_frame(forecast_df, history)
+            found[name] = model.explain(reading)
         return one_below_another(found)
 
     def added_columns(self, quantiles: Sequence[float] = (), *, level: Levels = None) -> list[str]:
@@ -427,7 +432,7 @@ class Calibrator:
 
         Raises:
             SaveConflict: Another writer has saved to the file since this calibrator loaded or
-                saved it.
+                saved it, or the file holds the other models of the calibrator that this one is part of.
             InvalidInput: An id or an option has a type that files cannot hold.
             OSError: The file cannot be written.
 
@@ -438,6 +443,11 @@ class Calibrator:
             SplitConformal(alpha=0.1)
         """
         target, models = Path(path).resolve(), list(self._models.values())
+        if self._whole is not None and target in self._whole._editions and not overwrite:
+            raise SaveConflict(
+                f"{path} holds the models {self._whole.models}, and this would keep only {self.models}. "
+                "Save the whole calibrator, which shares this one's state, or choose another file."
+            )
         replacing = None if overwrite else self._editions.get(target)
         self._editions[target] = saving.save(path, self.method, models, replacing)
 

@@ -77,6 +77,17 @@ def find_models(
     return {model: loose if is_theirs else {} for model in models}
 
 
+def require_models(native: Any, models: Sequence[str]) -> None:
+    """Refuse a frame that holds only some of a calibrator's models."""
+    held = set(map(model_of, getattr(native, "columns", ())))
+    present = [model for model in models if model_of(model) in held]
+    if present and (absent := [model for model in models if model not in present]):
+        raise InvalidInput(
+            f"forecast_df has no column {absent[0]!r}, which was calibrated as a model. If it is none, "
+            f"calibrate with model={present}. To serve one model alone, use fitted[{present[0]!r}]."
+        )
+
+
 def _listed(requested: Any) -> list[str]:
     is_one = isinstance(requested, str) or not isinstance(requested, Iterable)
     return [requested] if is_one else list(requested)

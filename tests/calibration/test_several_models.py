@@ -92,6 +92,16 @@ def test_a_call_that_one_model_refuses_changes_none():
     assert fitted.pending == len(FUTURE)
 
 
+def test_saving_one_model_drops_no_other(tmp_path):
+    path = tmp_path / "state.cf"
+    cf.ConformalPID().calibrate_frame(CV).save(path)
+    part = cf.load(path)["m"]
+    with pytest.raises(cf.SaveConflict, match="whole calibrator"):
+        part.save(path)
+    part.save(tmp_path / "m.cf")
+    assert (cf.load(path).models, cf.load(tmp_path / "m.cf").models) == (MODELS, ["m"])
+
+
 def test_which_columns_are_models():
     def models(cv, method=cf.SplitConformal(), **options):  # noqa: B008
         return method.calibrate_frame(cv, **options).models
@@ -145,6 +155,11 @@ def test_adapters(adapt, method, tmp_path):
     assert adapt(df, model_name=MODELS).model_names == ["ensemble"]
     with pytest.raises(cf.InvalidInput, match=r"forecaster has \['m'\]"):
         cf.load(tmp_path / "state.cf", adapt(df, model_name="m"))
+
+
+def test_a_librarys_model_decides_on_its_covariates():
+    with pytest.raises(cf.InvalidInput, match="takes no `past_covariates`"):
+        stats(DF.assign(price=1.0), past_covariates=["price"])
 
 
 def test_an_adapters_backtest_holds_every_model():
