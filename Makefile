@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test sweep lint docs bench network
+.PHONY: demo test sweep recipes lint docs bench network
 
 demo: $(VENV)/.demo
 	$(BIN)/python -m benchmarks.demo
@@ -16,6 +16,11 @@ test: lint docs
 # Every model of each library against that library's own forecast, and for leaks.
 sweep: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m sweep
+
+# The libraries of docs/recipes.md are large, so they get an environment of their own.
+recipes:
+	$(MAKE) VENV=.venv-recipes .venv-recipes/.recipes
+	.venv-recipes/bin/pytest --noconftest -m recipes tests/test_recipes.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -42,6 +47,10 @@ $(VENV)/.pip:
 
 $(VENV)/.demo: pyproject.toml $(VENV)/.pip
 	$(PIP) --editable ".[statsforecast,plot]" --group demo
+	touch $@
+
+$(VENV)/.recipes: pyproject.toml $(VENV)/.pip
+	$(PIP) --editable . --group recipes
 	touch $@
 
 $(VENV)/.dev: pyproject.toml $(VENV)/.pip

@@ -219,6 +219,18 @@ def test_several_models(engine, model):
         assert_array_equal(bounds_of(result, 90, name), bounds_of(expected, 90, name))
 
 
+def test_actuals_from_the_history(engine):
+    method, history = (
+        cf.SplitConformal(pooling="series"),
+        CV[["unique_id", "ds", "y"]].drop_duplicates(),
+    )
+    frames = map(engine.send, (CV.drop(columns="y"), FUTURE))
+    result = engine.fetch(distributed.conformalize(method, *frames, history=engine.send(history)))
+    assert_array_equal(
+        bounds_of(result), bounds_of(method.calibrate_frame(CV).conformalize(FUTURE))
+    )
+
+
 @pytest.mark.parametrize("names", [("low", "high"), ("0.05", "0.95")])
 def test_other_libraries_quantile_columns(engine, names):
     method = cf.ConformalizedQuantileRegression(pooling="series")

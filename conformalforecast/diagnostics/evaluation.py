@@ -102,6 +102,7 @@ def evaluate_frame(
             bounds are scored against running totals.
         model: The forecast column, or a list of them. By default every model that has intervals.
         history: Ids, dates and actuals, for MSIS and plots. The scale stops at the first cutoff.
+            If `frame` has no column of actuals, they are taken from here.
         quantile_cols: For one model, other quantile columns by probability, as for `calibrate_frame`.
         season_length: The lag of MSIS's scale. By default it comes from the frequency.
         side: `"upper"` or `"lower"` for a one-sided bound. Inferred if the other side is infinite.
@@ -228,7 +229,9 @@ def plot_fan(
     from conformalforecast.diagnostics import plots
 
     schema = Schema(Names.from_keywords(columns))
-    found = read_intervals(schema, frame, model, history=history, quantile_cols=quantile_cols)
+    found = read_intervals(
+        schema, frame, model, history=history, quantile_cols=quantile_cols, need_actuals=False
+    )
     by_name = {each.model: each for each in found}
     intervals = by_name[choose_model(None, list(by_name), "model")]
     first = intervals.schema.ids[intervals.series.min()]

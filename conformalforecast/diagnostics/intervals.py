@@ -170,12 +170,14 @@ def read_intervals(
     freq: Any = None,
     side: str | None = None,
     calibrated: Calibrated | None = None,
+    need_actuals: bool = True,
 ) -> list[Intervals]:
     """Those of the named models, or of all that have any."""
     if side not in (None, "both", "lower", "upper"):
         raise InvalidInput(f"side must be 'both', 'lower' or 'upper'; got {side!r}.")
+    required = [schema.names.target] if need_actuals else []
     rows, history_rows = read_forecast_rows(
-        schema, frame, "frame", history=history, freq=freq, calibrated=calibrated
+        schema, frame, "frame", history=history, required=required, freq=freq, calibrated=calibrated
     )
     past = history_of(history_rows) if history_rows else None
     models = find_models(model, rows.frame, schema.names.keys, quantile_cols, need_quantiles=True)

@@ -11,7 +11,7 @@ import numpy as np
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import NO_HISTORY, History, date_range
-from conformalforecast.frames.columns import Frame, factorize
+from conformalforecast.frames.columns import Frame, factorize, with_arrays
 from conformalforecast.frames.dating import (
     Calibrated,
     choose_grid,
@@ -36,16 +36,24 @@ def read_forecast_rows(
     freq: Any = None,
     calibrated: Calibrated | None = None,
 ) -> tuple[Rows, Rows | None]:
-    """A frame of forecasts, and any `history` that goes with it. Both have the same schema."""
-    rows, past = read_keys(schema, native, name, required, cutoffs=True), None
+    """A frame of forecasts, and any `history` that goes with it. Both have the same schema.
+
+    Where actuals are `required` and the frame has none, it gets those of the history.
+    """
+    target = schema.names.target
+    own = [column for column in required if column != target or history is None]
+    rows, past = read_keys(schema, native, name, own, cutoffs=True), None
     if history is not None:
-        past = read_keys(rows.schema, history, "history", [schema.names.target])
+        past = read_keys(rows.schema, history, "history", [target])
     grid = schema.grid or choose_grid(rows, freq, past)
     rows = _all_dated(rows, replace((past or rows).schema, grid=grid), calibrated)
     if past is None:
         return rows, None
     past = _dated_actuals(replace(past, schema=rows.schema))
-    return replace(rows, schema=past.schema), past
+    rows = replace(rows, schema=past.schema)
+    if target in required and target not in rows.frame.columns:
+        rows = _with_actuals_of(past, rows)
+    return rows, past
 
 
 def read_series(
@@ -115,6 +123,17 @@ def _keyed(schema: Schema, frame: Frame, shape: Shape, name: str, *, cutoffs: bo
     rows = Rows(frame, name, extended, known[codes], times, times.codes, cutoff_times, shape=shape)
     refuse_padded_ids(rows, len(schema.ids))
     return rows
+
+
+def _with_actuals_of(past: Rows, rows: Rows) -> Rows:
+    target = rows.schema.names.target
+    actuals = history_of(past).window(rows.series, rows.dates, 1)[:, 0]
+    if np.isnan(actuals).all():
+        raise InvalidInput(
+            f"{rows.name} has no column {target!r}, and history has none of its actuals, such as "
+            f"that of {rows.describe(0)}."
+        )
+    return replace(rows, frame=with_arrays(rows.frame, {target: actuals}))
 
 
 def _all_dated(rows: Rows, schema: Schema, calibrated: Calibrated | None) -> Rows:

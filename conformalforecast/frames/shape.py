@@ -45,11 +45,12 @@ def open_frame(
 ) -> tuple[Frame, Shape]:
     """The user's frame with all its keys as columns, and without empty rows.
 
-    A pandas Series stands for the last of the `required` columns, or else for the forecast.
+    A pandas Series stands for the last of the `required` columns of values, or else for the forecast.
     """
     names, levels, periods, labels = schema.names, {}, {}, {}
     if nw.dependencies.is_pandas_series(native):
-        native = native.to_frame(required[-1] if required else schema.model)
+        values = [column for column in required if column != names.cutoff]
+        native = native.to_frame(values[-1] if values else schema.model)
     if nw.dependencies.is_pandas_dataframe(native):
         labels = {str(label): label for label in native.columns if isinstance(label, float)}
     if labels:

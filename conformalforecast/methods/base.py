@@ -205,7 +205,8 @@ class Method(Options):
                 is not in `history` and that the method does not read, or for a quantile score every
                 model with quantiles.
             history: Ids, dates and actuals. It gives better scales to pooled and learned methods
-                than the actuals of `cv_df` alone, and serves series that are not in `cv_df`.
+                than the actuals of `cv_df` alone, and serves series that are not in `cv_df`. With it,
+                `cv_df` needs no column of actuals.
             quantile_cols: For one model, its quantile columns by probability, here and in all later
                 frames, such as `{0.1: "yhat_lower", 0.9: "yhat_upper"}`.
             freq: A pandas or polars frequency, or a whole number. Inferred if left out.
@@ -332,7 +333,12 @@ class Method(Options):
         for shared in sample._models.values():
             schema = shared.schema.for_other_series()
             rows, past = read_forecast_rows(
-                schema, cv_df, "cv_df", history=history, calibrated=calibrated
+                schema,
+                cv_df,
+                "cv_df",
+                history=history,
+                required=[schema.names.target],
+                calibrated=calibrated,
             )
             read = _read_frames(rows.schema, rows, past, sample.horizon)
             models.append(assembly.from_dated(self, *read, shared))
