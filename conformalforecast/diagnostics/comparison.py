@@ -17,10 +17,10 @@ from conformalforecast.core.capabilities import SupportsQuantiles
 from conformalforecast.core.checks import check_between
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics.evaluation import replay_model
-from conformalforecast.diagnostics.intervals import read_intervals
-from conformalforecast.diagnostics.ranking import STEPS, ranked, what_is_bounded
-from conformalforecast.diagnostics.report import Report
-from conformalforecast.frames.columns import Frame, by_model, from_pandas, with_arrays
+from conformalforecast.diagnostics.intervals import STEPS, read_intervals, what_is_bounded
+from conformalforecast.diagnostics.ranking import Entry, ranked
+from conformalforecast.diagnostics.scorecard import Scorecard
+from conformalforecast.frames.columns import Frame, from_pandas, with_arrays
 from conformalforecast.frames.models import Models, QuantileCols, choose_models, find_models
 from conformalforecast.frames.naming import Names, interval_columns, rounded
 from conformalforecast.frames.reader import read_forecast_rows
@@ -91,7 +91,7 @@ def compare(
     """
     named, names = _named(methods), Names.from_keywords(columns)
     check_between(holdout, "holdout", 0, 1)
-    tables = {}
+    entries = []
     if isinstance(cv_df, ForecasterAdapter):
         parts, panel = cv_df._by_model(), cv_df._training_panel()
         chosen = {name: parts[name] for name in choose_models(model, list(parts))}
@@ -102,7 +102,7 @@ def compare(
             backtest = _backtest(part, list(named.values()), n_windows or 30 + 2 * part.horizon)
             rows, _ = _read(panel.names, backtest, history, panel.grid)
             trial = _Trial.of(rows, history, holdout, season_length)
-            tables[name] = trial.scores(named, name, {}, part.covariates)
+            entries += trial.entries(named, name, {}, part.covariates)
     else:
         rows, past = _read(names, cv_df, history, freq)
         trial, backend = (
@@ -118,8 +118,11 @@ def compare(
         }
         for name, own in ChainMap(*served.values()).items():
             its_methods = {label: named[label] for label in named if name in served[label]}
-            tables[name] = trial.scores(its_methods, name, own)
-    return from_pandas(ranked(by_model(tables)), backend)
+            entries += trial.entries(its_methods, name, own)
+    table = ranked(entries)
+    return from_pandas(
+        table if table["model"].nunique() > 1 else table.drop(columns="model"), backend
+    )
 
 
 @dataclass(frozen=True)
@@ -149,35 +152,33 @@ class _Trial:
             *_read(names, earlier.to_native(), history, rows.grid), later, history, season_length
         )
 
-    def scores(
+    def entries(
         self,
         methods: Mapping[str, Method],
         model: str,
         quantile_cols: Mapping[float, str],
         read_by_model: Sequence[str] = (),
-    ) -> Any:
-        """A pandas table of each method around one model, and of the model's own intervals."""
-        import pandas as pd
-
-        tables, later = [], self.later.to_native()
+    ) -> list[Entry]:
+        """Each method around one model, and the model's own intervals."""
+        found, later = [], self.later.to_native()
         for label, method in methods.items():
             read = method._read_model(self.earlier, self.past, model, quantile_cols, read_by_model)
             issued = replay_model(from_dated(method, *read), later)
-            table = self._overall(issued, model, method.levels, side=method.side)
-            tables.append(table.assign(method=label, bounds=_what_it_bounds(method)))
-        if interval_columns(self.later.columns, model, quantile_cols):
-            levels = [n for m in methods.values() if _what_it_bounds(m) == STEPS for n in m.levels]
-            table = self._overall(later, model, levels, quantile_cols=quantile_cols)
-            tables.append(table.assign(method=_OWN, bounds=STEPS))
-        table = pd.concat([table for table in tables if len(table)])
-        table.insert(0, "method", table.pop("method"))
-        return table
+            card = self._card(issued, model, method.levels, side=method.side)
+            found.append(Entry({"model": model, "method": label}, _what_it_bounds(method), card))
+        asked = {n for m in methods.values() if _what_it_bounds(m) == STEPS for n in m.levels}
+        own = interval_columns(self.later.columns, model, quantile_cols)
+        if levels := sorted(asked & own.keys()):
+            card = self._card(later, model, levels, quantile_cols=quantile_cols)
+            found.append(Entry({"model": model, "method": _OWN}, STEPS, card))
+        return found
 
-    def _overall(self, frame: Any, model: str, levels: Sequence[float], **options: Any) -> Any:
+    def _card(self, frame: Any, model: str, levels: list[float], **options: Any) -> Scorecard:
         schema, grid = Schema(self.earlier.schema.names), self.earlier.grid
-        intervals = read_intervals(schema, frame, model, history=self.history, freq=grid, **options)
-        table = Report(intervals, self.season_length).overall
-        return table[table["level"].isin(levels)]
+        (intervals,) = read_intervals(
+            schema, frame, model, history=self.history, freq=grid, **options
+        )
+        return Scorecard(intervals.at_levels(levels), self.season_length)
 
 
 def _read(names: Names, cv_df: Any, history: Any, freq: Any) -> tuple[Rows, Rows | None]:

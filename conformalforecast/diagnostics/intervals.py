@@ -13,7 +13,6 @@ from conformalforecast.core import metrics
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import NEVER, History, date_range
-from conformalforecast.diagnostics.ranking import what_is_bounded
 from conformalforecast.frames.columns import numbers
 from conformalforecast.frames.dating import Calibrated
 from conformalforecast.frames.models import Models, QuantileCols, find_models
@@ -27,6 +26,14 @@ from conformalforecast.frames.pivot import Pivot
 from conformalforecast.frames.reader import history_of, read_forecast_rows
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
+
+STEPS = "steps"
+
+
+def what_is_bounded(side: str, *, is_total: bool, is_joint: bool = False) -> str:
+    what = "totals" if is_total else STEPS
+    what = f"paths of {what}" if is_joint else what
+    return what if side == "both" else f"{what}, {side}"
 
 
 @dataclass(frozen=True)
@@ -111,12 +118,16 @@ class Intervals:
         return self.date - self.origin
 
     @cached_property
-    def scored(self) -> Array | slice:
+    def is_scored(self) -> Array:
         """The entries that have an actual and every bound."""
         absent = np.isnan(self.actual)
         for bound in (*self.lower, *self.upper):
             absent |= np.isnan(bound)
-        return np.flatnonzero(~absent) if absent.any() else slice(None)
+        return ~absent
+
+    @cached_property
+    def scored(self) -> Array | slice:
+        return slice(None) if self.is_scored.all() else np.flatnonzero(self.is_scored)
 
     def seasonal_scales(self, season_length: int) -> Array | None:
         """Each series' mean |y(t) - y(t - m)| up to its first origin; NaN if none, or 0."""

@@ -12,7 +12,7 @@ import numpy as np
 from conformalforecast.core.checks import check_count
 from conformalforecast.diagnostics import tables
 from conformalforecast.diagnostics.intervals import Intervals
-from conformalforecast.diagnostics.ranking import ranked, verdicts_on_rank
+from conformalforecast.diagnostics.ranking import Entry, ranked, verdicts_on_rank
 from conformalforecast.diagnostics.scorecard import Scorecard
 from conformalforecast.frames.columns import by_model, from_pandas
 from conformalforecast.frames.naming import choose_model
@@ -61,14 +61,11 @@ class Report:
         season_length: int | None,
         n_overlapping_windows: int = 0,
     ) -> None:
-        if season_length is None:
-            season_length = intervals[0].schema.season_length
-        self.season_length = check_count(season_length, "season_length")
         self.n_overlapping_windows = n_overlapping_windows
         self._cards = {
-            each.model: Scorecard(each, self.season_length, n_overlapping_windows)
-            for each in intervals
+            each.model: Scorecard(each, season_length, n_overlapping_windows) for each in intervals
         }
+        self.season_length = self._cards[self.models[0]].season_length
         self.n_without_interval = sum(card.n_without_interval for card in self._cards.values())
         self.overall = self.table(None)
 
@@ -432,7 +429,8 @@ class Report:
             return self._of_each(lambda card: card.table(by, bins))
         if len(self._cards) == 1:
             return self._of_each(lambda card: card.overall.copy())
-        return ranked(self._of_each(lambda card: card.overall.assign(bounds=card.intervals.kind)))
+        cards = self._cards.items()
+        return ranked([Entry({"model": name}, card.intervals.kind, card) for name, card in cards])
 
     def _worst_table(self, by: str | Sequence[str], n: int) -> Any:
         return self._of_each(lambda card: card.worst(by, n))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import check_count
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics import tables
 from conformalforecast.diagnostics.intervals import Intervals
@@ -16,9 +17,9 @@ from conformalforecast.diagnostics.intervals import Intervals
 
 class Scorecard:
     def __init__(
-        self, intervals: Intervals, season_length: int, n_overlapping_windows: int
+        self, intervals: Intervals, season_length: int | None, n_overlapping_windows: int = 0
     ) -> None:
-        scored = len(intervals.series[intervals.scored])
+        scored = int(np.count_nonzero(intervals.is_scored))
         if not scored:
             raise InvalidInput(
                 f"Nothing to score: no row has both an actual {intervals.schema.names.target!r} and "
@@ -26,7 +27,9 @@ class Scorecard:
             )
         self.intervals, self.n_overlapping_windows = intervals, n_overlapping_windows
         self.n_without_interval = int(np.count_nonzero(~np.isnan(intervals.actual))) - scored
-        self.scales = intervals.seasonal_scales(season_length)
+        lag = intervals.schema.season_length if season_length is None else season_length
+        self.season_length = check_count(lag, "season_length")
+        self.scales = intervals.seasonal_scales(self.season_length)
         self.overall = self.table(None)
 
     @cached_property

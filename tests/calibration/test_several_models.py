@@ -196,11 +196,11 @@ def test_reports_rank_the_models():
     assert report.overall[["model", "level", "rank"]].to_numpy().tolist() == [
         ["m", 80, 1], ["m2", 80, 2], ["m", 90, 1], ["m2", 90, 2],
     ]  # fmt: skip
-    assert report.findings()[0] == "At 80%, m has the best MSIS."
-    assert not any("unfair" in finding for finding in report.findings())
+    assert report.findings()[0] == "At 80%, m ranks first."
+    assert not any("they share" in finding for finding in report.findings())
 
     report = evaluate_frame(result, history=DF)
-    assert any("unfair" in finding for finding in report.findings())
+    assert any("they share" in finding for finding in report.findings())
     for model in MODELS:
         alone = evaluate_frame(result, model, history=DF)
         assert report.marginal_coverage[model] == alone.marginal_coverage
@@ -208,6 +208,15 @@ def test_reports_rank_the_models():
         assert_frame_equal(rows_of(report.to_frame("step"), model), alone.to_frame("step"))
         assert_frame_equal(rows_of(report.worst(n=2), model), alone.worst(n=2))
         assert_frame_equal(rows_of(report.coverage_tests(), model), alone.coverage_tests())
+
+
+def test_a_model_does_not_win_by_skipping_hard_series():
+    loud = np.where(CV["unique_id"] == "s00", 1e5, 1)
+    cv = CV.assign(**{name: CV[name] * loud for name in CV.filter(regex="^(m|y)")})
+    report = evaluate_frame(cv)
+    assert report.mean_winkler_score["m2"][90] < report.mean_winkler_score["m"][90]
+    assert report.overall.query("rank == 1")["model"].tolist() == ["m"] * 3
+    assert compare([cf.SplitConformal()], cv)["model"][0] == "m"
 
 
 def test_names_stay_text_in_plots_and_pages(tmp_path):
@@ -226,7 +235,7 @@ def test_names_stay_text_in_plots_and_pages(tmp_path):
 
 def test_compare_ranks_methods_and_models_together():
     methods = [cf.SplitConformal(), cf.ConformalizedQuantileRegression()]
-    for cv, options in ((CV, {"history": DF}), (stats(DF), {"n_windows": 20})):
+    for cv, options in ((CV.dropna(), {"history": DF}), (stats(DF), {"n_windows": 20})):
         table = compare(methods, cv, **options)
         assert table["rank"].tolist() == [1, 2, 3, 4, 5, 6]
         assert table["msis"].is_monotonic_increasing
