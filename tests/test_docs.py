@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import nbformat
+import pretrained
 import pytest
 from nbclient import NotebookClient
 
@@ -31,7 +32,9 @@ def test_a_pages_blocks_run_in_order(page, tmp_path, monkeypatch, request):
         request.getfixturevalue("dask_client")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    pretrained.require_those_in("".join(blocks), monkeypatch)
+    for block in blocks:
         exec(compile(block, page.name, "exec"), namespace)
     plt.close("all")
 
@@ -41,6 +44,7 @@ def test_docstring_examples(path, tmp_path, monkeypatch, request):
     if path.stem == "distributed":
         request.getfixturevalue("dask_client")
     monkeypatch.chdir(tmp_path)
+    pretrained.require_those_in(path.read_text("utf-8"), monkeypatch)
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     result = doctest.testmod(module)
     assert (result.failed, result.attempted > 0) == (0, True)

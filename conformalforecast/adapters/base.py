@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from conformalforecast.adapters.backtest import Backtest, forecast_frame
-from conformalforecast.adapters.batch import Batch, Batcher, batch_of
+from conformalforecast.adapters.batch import Batch, Batcher
 from conformalforecast.adapters.origins import Origins, Prediction, Windows, progress
 from conformalforecast.core.arrays import Array, split_by
 from conformalforecast.core.capabilities import Capability, SupportsQuantiles
@@ -58,6 +58,8 @@ class ForecasterAdapter:
         independent_rows: Set it to True if no row of a batch affects the forecast of another. Only then
             does a batch mix cutoffs, as one window's history may hold another's future.
         context_length: Set it to give `predict_batch` no more than so many of the newest values.
+        max_rows: Set it to give `predict_batch` no more than so many histories at once. Batches are
+            also cut to four million values, padding included.
 
     Raises:
         InvalidInput: `horizon` is not a whole number from 1 to 100,000, or `train_df` is malformed
@@ -77,6 +79,7 @@ class ForecasterAdapter:
 
     independent_rows: bool = False
     context_length: int | None = None
+    max_rows: int | None = None
     _QUANTILE_ADVICE = "Give it a `predict_quantiles` method"
 
     def __init__(
@@ -125,7 +128,7 @@ class ForecasterAdapter:
             >>> LastValue(horizon=2).predict(np.array([[1.0, 2.0], [7.0, 5.0]])).tolist()
             [[2.0, 2.0], [5.0, 5.0]]
         """
-        return self._call_batch(batch_of(self._read_history(history)), ()).point
+        return self._forecast_array(history).point
 
     def predict_quantiles(self, history: Array, quantiles: Sequence[float]) -> Array:
         """Forecast quantiles from an array of histories. Override it if the model has them.
@@ -283,7 +286,8 @@ class ForecasterAdapter:
             ]
             raise UnsupportedCapability(
                 f"{self.model_name} serves the quantiles {list(available)} (levels {levels}), not "
-                f"{list(quantiles)}. Choose from those, or train it for the ones you need."
+                f"{list(quantiles)}. Choose from those, train it for the ones you need, or use "
+                "AutoConformal, which serves any level."
             )
 
     def backtest(
@@ -412,10 +416,15 @@ class ForecasterAdapter:
 
     def _forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
         """The checked output of `predict` and `predict_quantiles`."""
-        matrix = self._read_history(history)
-        if self._writes("predict_batch"):
-            return self._call_batch(batch_of(matrix), self._read_quantiles(quantiles))
-        return self._call(matrix, self._read_quantiles(quantiles))
+        matrix, wanted = self._read_history(history), self._read_quantiles(quantiles)
+        if not self._writes("predict_batch"):
+            return self._call(matrix, wanted)
+        if covariates := self._past_inputs():
+            raise InvalidInput(
+                f"The model reads {covariates}, which arrays do not hold. Use `calibrate_cv` and "
+                "`forecast`, which take covariates."
+            )
+        return self._call_batches(self._batcher().of_matrix(matrix), len(matrix), wanted)
 
     def _forecast_held_out(
         self, histories: Sequence[Array], quantiles: Sequence[float]
@@ -439,8 +448,11 @@ class ForecasterAdapter:
 
     def _carried_columns(self) -> list[str]:
         """The columns of `train_df` that a backtest repeats beside its forecasts."""
-        covariates = [] if self._panel is None else self._panel.covariates
-        return [n for n in covariates if n in self._known_ahead or n not in self._known_after]
+        if self._panel is None:
+            return []
+        past_only = set(self._known_after) - set(self._known_ahead)
+        unknown = past_only - set(self._panel.static_among(past_only))
+        return [name for name in self._panel.covariates if name not in unknown]
 
     def _read_covariates(self, names: Sequence[str], option: str) -> list[str]:
         if isinstance(names, str):
@@ -452,7 +464,7 @@ class ForecasterAdapter:
             raise InvalidInput(
                 f"{option} names {missing}, but train_df's covariates are {offered}."
             )
-        return list(names)
+        return list(dict.fromkeys(names))
 
     def _writes(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(ForecasterAdapter, method)
@@ -495,7 +507,7 @@ class ForecasterAdapter:
     def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
         """Forecast with the user's model as it stands."""
         if self._writes("predict_batch"):
-            return self._call_in_batches(origins, quantiles, self._future_inputs())
+            return self._call_in_batches(origins, quantiles)
         return self._call_by_length(origins, quantiles, None)
 
     def _backtest(
@@ -503,28 +515,44 @@ class ForecasterAdapter:
     ) -> Prediction:
         """Forecast with a model that has seen nothing after each origin."""
         if self._writes("predict_batch"):
-            return self._call_in_batches(origins, quantiles, self._future_inputs())
+            return self._backtest_in_batches(origins, quantiles, shared)
         earlier = shared.prediction
         same_origins = earlier is not None and len(earlier.points) == len(origins)
         return self._call_by_length(origins, quantiles, earlier if same_origins else None)
 
-    def _call_in_batches(
-        self, origins: Origins, quantiles: Sequence[float], future: Sequence[str]
+    def _backtest_in_batches(
+        self, origins: Origins, quantiles: Sequence[float], shared: Backtest
     ) -> Prediction:
+        earlier = shared.prediction
+        if earlier is None or tuple(quantiles) != shared.quantiles or not self.independent_rows:
+            return self._call_in_batches(origins, quantiles)
+        # Only the newest origins are lacking, whose horizons reach past the data.
+        is_new = origins.window >= shared.windows.number
         result = Prediction.blank(len(origins), self.horizon, 1, len(quantiles))
-        batcher = Batcher(
-            origins, self._past_inputs(), future, self.context_length, self.independent_rows
+        result.put(~is_new, earlier)
+        result.put(is_new, self._call_in_batches(origins.take(np.flatnonzero(is_new)), quantiles))
+        return result
+
+    def _batcher(self) -> Batcher:
+        limits = {"context_length": self.context_length, "max_rows": self.max_rows}
+        context_length, max_rows = (
+            None if limit is None else check_count(limit, name) for name, limit in limits.items()
         )
-        for rows, batch in progress(batcher, None):
+        past, future = self._past_inputs(), self._future_inputs()
+        return Batcher(past, future, context_length, max_rows, self.independent_rows)
+
+    def _call_in_batches(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
+        return self._call_batches(self._batcher().of_origins(origins), len(origins), quantiles)
+
+    def _call_batches(
+        self, batches: Iterable[tuple[Array, Batch]], count: int, quantiles: Sequence[float]
+    ) -> Prediction:
+        result = Prediction.blank(count, self.horizon, 1, len(quantiles))
+        for rows, batch in progress(batches, None):
             result.put(rows, self._call_batch(batch, quantiles))
         return result
 
     def _call_batch(self, batch: Batch, quantiles: Sequence[float]) -> Prediction:
-        if missing := [name for name in self._past_inputs() if name not in batch.past_covariates]:
-            raise InvalidInput(
-                f"The model reads {missing}, which arrays do not hold. Use `calibrate_cv` and "
-                "`forecast`, which take covariates."
-            )
         answer = self.predict_batch(batch, list(quantiles))
         if not (isinstance(answer, tuple) and len(answer) == 2):
             raise InvalidInput("predict_batch must return a tuple of the points and the quantiles.")

@@ -10,9 +10,9 @@ import numpy as np
 
 from conformalforecast.adapters.origins import Origins
 from conformalforecast.core.arrays import Array, ranges, split_by
-from conformalforecast.frames.columns import Column, is_numeric, numbers
+from conformalforecast.frames.columns import Column, factorize, numbers
 
-# Batches are built one at a time, and each holds about this many values at most.
+# Batches are built one at a time, and each holds no more values than this, even when padded.
 _MOST_VALUES = 4_000_000
 
 
@@ -23,8 +23,9 @@ class Batch:
     Args:
         histories: Each is oldest first, with NaN for a missing value.
         past_covariates: By name, an array beside each history. Future covariates are among them.
-        future_covariates: By name, the (row, step) values over the horizon. In both, numbers are
-            floats with NaN where they are unknown, and labels are objects with None.
+        future_covariates: By name, the (row, step) values over the horizon. In both, a column of
+            a numeric type gives floats, with NaN where they are unknown. Any other (text,
+            categories, booleans) gives objects, with None.
         ids: The series of each row, or None where the histories came as an array.
         cutoffs: Likewise the time of each history's last value, as a pandas Index.
 
@@ -58,33 +59,31 @@ class Batch:
         return matrix
 
 
-def batch_of(matrix: Array) -> Batch:
-    """The reverse of `Batch.padded`."""
-    starts = (~np.isnan(matrix)).argmax(axis=1)
-    return Batch([row[start:].copy() for row, start in zip(matrix, starts, strict=True)])
-
-
 @dataclass(frozen=True)
 class Batcher:
-    """Cuts the origins of a panel into batches."""
+    """Cuts histories into the batches that one forecaster takes."""
 
-    origins: Origins
     past_columns: Sequence[str]
     future_columns: Sequence[str]
     context_length: int | None
+    max_rows: int | None
     mixes_cutoffs: bool
 
-    def __iter__(self) -> Iterator[tuple[Array, Batch]]:
+    def of_matrix(self, matrix: Array) -> Iterator[tuple[Array, Batch]]:
+        """The reverse of `Batch.padded`: each batch, with its rows of the matrix."""
+        lengths = self._within_context(matrix.shape[1] - (~np.isnan(matrix)).argmax(axis=1))
+        for rows in self._cut(np.arange(len(matrix)), lengths):
+            yield rows, Batch([matrix[row, -lengths[row] :].astype(float) for row in rows])
+
+    def of_origins(self, origins: Origins) -> Iterator[tuple[Array, Batch]]:
         """Each batch, with its positions among the origins."""
-        origins = self.origins
         panel = origins.panel.with_missing_values()
         seen = panel.rows_until(origins.series, origins.dates)
-        stops, lengths = panel.by_row.offsets[origins.series] + seen, seen
-        if self.context_length is not None:
-            lengths = np.minimum(seen, self.context_length)
+        stops, lengths = panel.by_row.offsets[origins.series] + seen, self._within_context(seen)
         has_row = origins.panel.has_row[panel.has_row]
-        columns = {name: _spread(origins.panel.frame[name], has_row) for name in self.past_columns}
-        for rows in self._groups(lengths):
+        frame = origins.panel.frame
+        columns = {name: _spread(frame[name], frame[name], has_row) for name in self.past_columns}
+        for rows in self._groups(origins, lengths):
             cells, ends = ranges(stops[rows] - lengths[rows], lengths[rows]), lengths[rows].cumsum()
             part = origins.take(rows)
             histories = np.split(panel.by_row.values[cells], ends[:-1])
@@ -92,15 +91,26 @@ class Batcher:
             ids = panel.schema.ids[part.series]
             yield rows, Batch(histories, past, self._future(part), ids, part.times)
 
-    def _groups(self, lengths: Array) -> Iterator[Array]:
-        """Histories of like lengths go together, so that a model pads little."""
-        origins = self.origins
+    def _within_context(self, lengths: Array) -> Array:
+        return lengths if self.context_length is None else np.minimum(lengths, self.context_length)
+
+    def _groups(self, origins: Origins, lengths: Array) -> Iterator[Array]:
         keys = np.zeros_like(lengths) if self.mixes_cutoffs else origins.times.factorize()[0]
         sizes = (lengths + origins.horizon) * (1 + len(self.past_columns))
+        is_backtest = origins.given_future is None
         for _, rows in split_by(keys):
-            by_length = rows[np.argsort(lengths[rows], kind="stable")]
-            for _, chosen in split_by(sizes[by_length].cumsum() // _MOST_VALUES):
-                yield np.sort(by_length[chosen])
+            # Like lengths need little padding. A forecast keeps its order, as a user's own call would.
+            order = rows[np.argsort(lengths[rows], kind="stable")] if is_backtest else rows
+            yield from map(np.sort, self._cut(order, sizes))
+
+    def _cut(self, rows: Array, sizes: Array) -> Iterator[Array]:
+        """Runs of these rows, each as long as the limits allow."""
+        while len(rows):
+            candidates = rows[: _MOST_VALUES // sizes[rows[0]]][: self.max_rows]
+            padded = np.maximum.accumulate(sizes[candidates]) * np.arange(1, len(candidates) + 1)
+            count = max(np.count_nonzero(padded <= _MOST_VALUES), 1)
+            yield rows[:count]
+            rows = rows[count:]
 
     def _future(self, origins: Origins) -> dict[str, Array]:
         if not self.future_columns:
@@ -113,17 +123,18 @@ class Batcher:
             has_row = panel.rows_until(series, dates) > panel.rows_until(series, dates - 1)
         frame = frame[np.flatnonzero(has_row)]
         return {
-            name: _spread(frame[name], has_row).reshape(len(origins), -1)
+            name: _spread(frame[name], panel.frame[name], has_row).reshape(len(origins), -1)
             for name in self.future_columns
         }
 
 
-def _spread(column: Column, has_row: Array) -> Array:
-    """A column's values, with blanks at the dates that have no row."""
-    if is_numeric(column):
+def _spread(column: Column, past: Column, has_row: Array) -> Array:
+    """A column as numbers or labels, whichever its past holds, and blank at dates with no row."""
+    if past.dtype.is_numeric():
         values = np.full(len(has_row), np.nan)
         values[has_row] = numbers(column)
         return values
+    codes, labels = factorize(column)
     values = np.full(len(has_row), None, dtype=object)
-    values[has_row] = np.where(column.is_null().to_numpy(), None, column.to_numpy())  # type: ignore[call-overload]
+    values[has_row] = np.array([*labels, None], dtype=object)[codes]  # A null has the code -1.
     return values

@@ -10,6 +10,7 @@ import adapter_cases as cases
 import numpy as np
 import pandas as pd
 import polars as pl
+import pretrained
 import pytest
 from adapter_cases import H, as_pandas, assert_same
 
@@ -22,6 +23,7 @@ from conformalforecast import (
 )
 from conformalforecast.adapters import (
     CallableAdapter,
+    ChronosAdapter,
     MLForecastAdapter,
     NeuralForecastAdapter,
     StatsForecastAdapter,
@@ -84,7 +86,18 @@ def build_neural(df, freq, **names):
     return adapter, lambda new=None: nf.predict(new)["m-median"].to_numpy()
 
 
-BUILDERS = [build_callable, build_stats, build_ml, build_neural]
+def build_chronos(df, freq, **names):
+    def own(new=df):
+        new = as_pandas(new).set_axis(["item_id", "timestamp", "target"], axis=1)
+        new = new.sort_values(["item_id", "timestamp"])
+        return pipeline.predict_df(new, prediction_length=H, freq="D")["predictions"].to_numpy()
+
+    pipeline = pretrained.pipeline(pretrained.BOLT)
+    options = {"horizon": H, "freq": freq, "model_name": "m", **names}
+    return ChronosAdapter(pipeline=pipeline, train_df=df, **options), own
+
+
+BUILDERS = [build_callable, build_stats, build_ml, build_neural, build_chronos]
 
 
 @dataclass
@@ -209,7 +222,7 @@ def test_a_library_gets_a_series_with_absent_rows_as_it_is(builder):
     cases.assert_no_leak(lambda d: builder(d, "D")[0].backtest(15), df, df["ds"][49], "m")
 
 
-@pytest.mark.parametrize("builder", [build_callable, build_stats, build_ml, build_neural])
+@pytest.mark.parametrize("builder", BUILDERS)
 @pytest.mark.parametrize(
     "freq", [pd.DateOffset(months=1), pd.offsets.CustomBusinessHour()], ids=str
 )
@@ -305,6 +318,14 @@ def test_bad_requests_are_refused(built):
 
 
 def test_importing_loads_no_library():
-    heavy = {"pandas", "statsforecast", "mlforecast", "neuralforecast", "torch", "lightgbm"}
+    heavy = {
+        "pandas",
+        "statsforecast",
+        "mlforecast",
+        "neuralforecast",
+        "torch",
+        "lightgbm",
+        "chronos",
+    }
     code = f"import sys, conformalforecast.adapters; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
