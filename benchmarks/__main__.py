@@ -11,6 +11,7 @@ TABLES = {
     "synthetic": "zero-heavy demand, single series, promotions and a change of regime",
     "tabular": "the tabular regressors beside MAPIE and crepes (needs --data)",
     "retail": "mlforecast and neuralforecast on a retail panel",
+    "chronos": "a backtest of Chronos beside the bare pipeline (downloads two models)",
     "million": "one million series from Parquet on Dask",
 }
 FOLDERS = {"hourly": "data", "tabular": "data", "arena": "arena", "ablations": "arena"}

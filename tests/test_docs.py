@@ -15,7 +15,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if "```python" in page.read_text("utf-8")
+    # The recipes need other libraries, so they have a `make` target of their own.
+    if "```python" in page.read_text("utf-8") and page.name != "recipes.md"
 ]
 # The code blocks of each released manual, which must keep running as they stand.
 RELEASED = sorted(ROOT.glob("tests/released/*/*.md"))

@@ -55,8 +55,8 @@ class ForecasterAdapter:
         horizon: The number of steps in a forecast.
         freq: The frequency as it was given, so None where it is inferred.
         model_name: The name of the forecast column.
-        independent_rows: Set it to True if no row of a batch affects the forecast of another. Only then
-            does a batch mix cutoffs, as one window's history may hold another's future.
+        independent_rows: Set it to True if no row of a call affects the forecast of another. Only then
+            does a call mix windows, as one window's history may hold another's future.
         context_length: Set it to give `predict_batch` no more than so many of the newest values.
         max_rows: Set it to give `predict_batch` no more than so many histories at once. Batches are
             also cut to four million values, padding included.
@@ -417,7 +417,7 @@ class ForecasterAdapter:
     def _forecast_array(self, history: ArrayLike, quantiles: Sequence[float] = ()) -> Prediction:
         """The checked output of `predict` and `predict_quantiles`."""
         matrix, wanted = self._read_history(history), self._read_quantiles(quantiles)
-        if not self._writes("predict_batch"):
+        if not self._takes_batches():
             return self._call(matrix, wanted)
         if covariates := self._past_inputs():
             raise InvalidInput(
@@ -458,7 +458,7 @@ class ForecasterAdapter:
         if isinstance(names, str):
             raise InvalidInput(f"{option} must be a list of columns; got {names!r}.")
         if len(names) and not self._writes("predict_batch"):
-            raise InvalidInput(f"{option} only reach an adapter that writes `predict_batch`.")
+            raise InvalidInput(f"{option} only reach a `predict_batch` method or a batch_fn.")
         offered = self._training_panel().covariates if len(names) else []
         if missing := [name for name in names if name not in offered]:
             raise InvalidInput(
@@ -468,6 +468,10 @@ class ForecasterAdapter:
 
     def _writes(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(ForecasterAdapter, method)
+
+    def _takes_batches(self) -> bool:
+        """With independent rows, even the default `predict_batch` saves calls."""
+        return self._writes("predict_batch") or self.independent_rows
 
     def _actuals(self, origins: Origins) -> Array:
         return origins.panel.history.window(origins.series, origins.dates + 1, self.horizon)
@@ -506,7 +510,7 @@ class ForecasterAdapter:
 
     def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
         """Forecast with the user's model as it stands."""
-        if self._writes("predict_batch"):
+        if self._takes_batches():
             return self._call_in_batches(origins, quantiles)
         return self._call_by_length(origins, quantiles, None)
 
@@ -514,7 +518,7 @@ class ForecasterAdapter:
         self, origins: Origins, quantiles: Sequence[float], shared: Backtest
     ) -> Prediction:
         """Forecast with a model that has seen nothing after each origin."""
-        if self._writes("predict_batch"):
+        if self._takes_batches():
             return self._backtest_in_batches(origins, quantiles, shared)
         earlier = shared.prediction
         same_origins = earlier is not None and len(earlier.points) == len(origins)
@@ -555,11 +559,11 @@ class ForecasterAdapter:
     def _call_batch(self, batch: Batch, quantiles: Sequence[float]) -> Prediction:
         answer = self.predict_batch(batch, list(quantiles))
         if not (isinstance(answer, tuple) and len(answer) == 2):
-            raise InvalidInput("predict_batch must return a tuple of the points and the quantiles.")
+            raise InvalidInput("A batched call must return a tuple of points and quantiles.")
         if quantiles and answer[1] is None:
             raise UnsupportedCapability(
-                f"{type(self).__name__}.predict_batch gave no quantiles. If the model has none, set "
-                "`available_quantiles = ()`."
+                f"The batched call of {type(self).__name__} gave no quantiles. If the model has none, "
+                "set `available_quantiles=()`."
             )
         return self._with_quantiles(
             self._checked_points(answer[0], len(batch)), answer[1], quantiles

@@ -20,7 +20,7 @@ from conformalforecast.adapters.chronos_models import (
 )
 from conformalforecast.adapters.origins import Origins, Prediction, Windows
 from conformalforecast.core.alignment import locate
-from conformalforecast.core.arrays import Array, split_by
+from conformalforecast.core.arrays import Array
 from conformalforecast.core.checks import check_count
 from conformalforecast.core.errors import InvalidInput, OverlapWarning
 from conformalforecast.frames.columns import Frame, read_frame
@@ -44,7 +44,7 @@ class ChronosAdapter(ForecasterAdapter):
         future_covariates: For Chronos-2, the columns that are known in advance. Backtests get them
             over the horizon too, and `X_df` must hold them.
         past_covariates: For Chronos-2, the columns that it reads up to the origin. By default all
-            the others, as in `predict_df`.
+            the others, as in `predict_df`; a forecast then warns if `X_df` holds one, and reads it.
         context_length: The most values of a history that the model reads. By default its own limit.
         batch_size: The series in one pass of the model, where each covariate counts as one.
         trained_until: For fine-tuned weights, the last date of the data that they were tuned on. A
@@ -55,6 +55,7 @@ class ChronosAdapter(ForecasterAdapter):
         pipeline: The loaded pipeline.
 
     Raises:
+        ImportError: The extra `chronos` is not installed.
         InvalidInput: The model cannot be loaded, an option or `train_df` is malformed, or
             covariates are named for Chronos-Bolt.
         UnsupportedCapability: The pipeline is of another kind, such as the sampling `ChronosPipeline`.
@@ -96,6 +97,7 @@ class ChronosAdapter(ForecasterAdapter):
             **options,
         )
         self.pipeline = read_pipeline(pipeline)
+        self._undeclared: list[str] = []
         if is_bolt(self.pipeline):
             if named := self._past_inputs():
                 raise InvalidInput(
@@ -103,7 +105,9 @@ class ChronosAdapter(ForecasterAdapter):
                     "leave out future_covariates and past_covariates."
                 )
         elif past_covariates is None:
-            self._known_after = self._training_panel().covariates
+            columns = self._training_panel().covariates
+            self._undeclared = [name for name in columns if name not in self._known_ahead]
+            self._known_after = self._undeclared
 
         self._context: int = self.pipeline.model_context_length
         if context_length is not None:
@@ -112,7 +116,6 @@ class ChronosAdapter(ForecasterAdapter):
         self.context_length = None if self._past_inputs() else self._context
         self._batch_size = check_count(batch_size, "batch_size")
         self.max_rows = math.ceil(self._batch_size / (1 + len(self._past_inputs())))
-        self._pads_like_predict_df = False
         self._trained_until = None if trained_until is None else self._read_date(trained_until)
 
     @property
@@ -137,47 +140,31 @@ class ChronosAdapter(ForecasterAdapter):
         import torch
 
         _refuse_overflow(batch)
-        points = np.empty((len(batch), self.horizon))
-        values = np.empty((*points.shape, len(quantiles)))
-        for _, rows in split_by(self._padding_groups(batch)):
-            found = self.pipeline.predict_quantiles(
-                [_task(batch, row) for row in rows],
-                self.horizon,
-                quantiles,
-                batch_size=self._batch_size,
-                context_length=self._context,
-            )
-            values[rows], points[rows] = (torch.cat(each).numpy() for each in found)
-        return points, values
-
-    def _padding_groups(self, batch: Batch) -> Array:
-        """A key for each row. Padding to the longest row of its key does not change a forecast.
-
-        Chronos-2 divides a covariate by its deviation. For a constant that is a rounding error, which
-        varies with the padding and moves the forecast, so such a row joins only rows as long.
-        """
-        keys = np.zeros(len(batch), dtype=np.int64)
-        if not self._pads_like_predict_df:
-            for column in batch.past_covariates.values():
-                for row, values in enumerate(column):
-                    if _is_constant(context := values[-self._context :]):
-                        keys[row] = len(context)
-        return keys
+        values, points = self.pipeline.predict_quantiles(
+            [_task(batch, row) for row in range(len(batch))],
+            self.horizon,
+            quantiles,
+            batch_size=self._batch_size,
+            context_length=self._context,
+            cross_learning=False,  # One window's history holds another's future.
+        )
+        return torch.cat(points).numpy(), torch.cat(values).numpy()
 
     def _forecast_panel(
         self, df: Any, X_df: Any, quantiles: Sequence[float], columns: Sequence[str] | None
     ) -> tuple[Panel, Frame]:
-        """As `predict_df` does it, which takes every covariate in `X_df` to be known in advance."""
+        """Like `predict_df`, it takes an undeclared column of `X_df` to be known in advance."""
         brought = [] if X_df is None else read_frame(X_df, "X_df").columns
-        undeclared = [n for n in self._past_inputs() if n in brought and n not in self._known_ahead]
+        undeclared = [name for name in self._undeclared if name in brought]
         live = copy.copy(self)
-        live._known_ahead, live._pads_like_predict_df = [*self._known_ahead, *undeclared], True
+        live._known_ahead = [*self._known_ahead, *undeclared]
         result = ForecasterAdapter._forecast_panel(live, df, X_df, quantiles, columns)
         if undeclared:
             warnings.warn(
                 f"This forecast reads the future of {undeclared} from X_df, but backtests lack it, so "
                 "intervals are calibrated on other errors than this forecast makes. Pass "
-                f"future_covariates={live._known_ahead} to ChronosAdapter.",
+                f"future_covariates={live._known_ahead} to ChronosAdapter, or list under "
+                "past_covariates those that are not known in advance.",
                 stacklevel=3,
             )
         return result
@@ -252,13 +239,6 @@ def _task(batch: Batch, row: int) -> dict[str, Any]:
         "past_covariates": {name: rows[row] for name, rows in batch.past_covariates.items()},
         "future_covariates": {name: rows[row] for name, rows in batch.future_covariates.items()},
     }
-
-
-def _is_constant(values: Array) -> bool:
-    import pandas as pd
-
-    known = values[~pd.isna(values)]
-    return len(known) > 0 and bool((known == known[0]).all())
 
 
 def _refuse_overflow(batch: Batch) -> None:

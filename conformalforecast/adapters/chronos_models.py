@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
 
 def read_pipeline(given: Any) -> Any:
     """A Chronos-2 or Chronos-Bolt pipeline: the given one, or that of a model id or folder."""
+    if find_spec("chronos") is None:
+        raise ImportError(
+            "ChronosAdapter needs the extra `chronos`: pip install chronos-forecasting."
+        )
     import torch
 
     with isolated(quiet=False), torch.random.fork_rng([]):

@@ -33,18 +33,29 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 # Each builder fits a model, and returns its adapter and the user's own way to forecast.
-def build_callable(df, freq, **names):
+def build_callable(df, freq, *, batched=False, **names):
     def predict(history):
         return np.repeat(history[:, -3:].mean(axis=1, keepdims=True), H, axis=1)
 
     def quantiles(history, probabilities):
         return predict(history)[:, None] + np.array(probabilities)[:, None] - 0.5
 
+    def both(batch, probabilities):
+        history = np.array([np.resize(each[-3:], 3) for each in batch.histories])
+        return predict(history), quantiles(history, probabilities)
+
     def own(new=df):
         return predict(cases.matrix(as_pandas(new))).ravel()
 
+    functions = {"predict_fn": predict, "quantile_fn": quantiles}
+    if batched:
+        functions = {"batch_fn": both, "independent_rows": True}
     options = {"horizon": H, "train_df": df, "freq": freq, "model_name": "m", **names}
-    return CallableAdapter(predict_fn=predict, quantile_fn=quantiles, **options), own
+    return CallableAdapter(**functions, **options), own
+
+
+def build_batched(df, freq, **names):
+    return build_callable(df, freq, batched=True, **names)
 
 
 def build_stats(df, freq, **names):
@@ -97,7 +108,7 @@ def build_chronos(df, freq, **names):
     return ChronosAdapter(pipeline=pipeline, train_df=df, **options), own
 
 
-BUILDERS = [build_callable, build_stats, build_ml, build_neural, build_chronos]
+BUILDERS = [build_callable, build_batched, build_stats, build_ml, build_neural, build_chronos]
 
 
 @dataclass

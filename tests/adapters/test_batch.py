@@ -28,6 +28,10 @@ def empirical(matrix, quantiles):
     return np.nanquantile(matrix, quantiles, axis=1).T[:, :, None].repeat(H, axis=2)
 
 
+def median(matrix):
+    return empirical(matrix, [0.5])[:, 0]
+
+
 class Empirical(ForecasterAdapter):
     """The quantiles of each history. It keeps the batches that it gets."""
 
@@ -54,9 +58,7 @@ class Pooled(Empirical):
 
 
 def one_by_one(df):
-    return CallableAdapter(
-        lambda y: empirical(y, [0.5])[:, 0], quantile_fn=empirical, horizon=H, train_df=df
-    )
+    return CallableAdapter(median, quantile_fn=empirical, horizon=H, train_df=df)
 
 
 def ragged(*, equal_ends):
@@ -73,6 +75,57 @@ def test_fifty_ragged_series_and_24_windows_take_one_call(frame, equal_ends):
     assert list(map(len, adapter.batches)) == [50 * 24]
     for column in ("model", "model-lo-80", "model-hi-80"):
         assert_same(ours, theirs, column)
+
+
+@pytest.mark.parametrize(
+    ("kind", "independent_rows", "expected"),
+    [("arrays", False, 2400), ("arrays", True, 146), ("batches", False, 24), ("batches", True, 1)],
+)
+def test_the_calls_that_functions_get(kind, independent_rows, expected):
+    def counted(function):
+        return lambda *given: calls.append(1) or function(*given)
+
+    calls, df = [], ragged(equal_ends=True)
+    functions = {"batch_fn": counted(Empirical().predict_batch)}
+    if kind == "arrays":
+        functions = {"predict_fn": counted(median), "quantile_fn": counted(empirical)}
+    options = {"horizon": H, "train_df": df, "independent_rows": independent_rows}
+    ours = CallableAdapter(**functions, **options).backtest(24, quantiles=[0.1, 0.9])
+    assert len(calls) == expected
+    pd.testing.assert_frame_equal(ours, Empirical(df).backtest(24, quantiles=[0.1, 0.9]))
+
+
+def test_a_batched_function_gets_covariates_and_says_which_quantiles_it_has():
+    def price(batch, quantiles):
+        return batch.future_covariates["price"], None
+
+    past, future = cases.split(cases.panel())
+    options = {"horizon": H, "train_df": past, "future_covariates": ["price"]}
+    adapter = CallableAdapter(batch_fn=price, available_quantiles=(), **options)
+    assert_same(
+        AutoConformal().calibrate_cv(adapter, 10).forecast(X_df=future), future, "model", "price"
+    )
+    with pytest.raises(UnsupportedCapability, match="lacks SupportsQuantiles"):
+        ConformalizedQuantileRegression().calibrate_cv(adapter, 10)
+    some = CallableAdapter(batch_fn=price, available_quantiles=[0.9, 1 - 0.9], **options)
+    with pytest.raises(UnsupportedCapability, match=r"levels \[80.0\]"):
+        ConformalizedQuantileRegression().calibrate_cv(some, 10)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "or else batch_fn"),
+        ({"predict_fn": median, "batch_fn": empirical}, "batch_fn alone"),
+        ({"quantile_fn": empirical, "batch_fn": empirical}, "batch_fn alone"),
+        ({"batch_fn": "model"}, "batch_fn must be a function"),
+        ({"batch_fn": empirical, "available_quantiles": 0.5}, "must be a list"),
+        ({"batch_fn": empirical, "available_quantiles": [10, 90]}, "A quantile"),
+    ],
+)
+def test_bad_functions_are_refused(options, message):
+    with pytest.raises(InvalidInput, match=message):
+        CallableAdapter(horizon=H, **options)
 
 
 def test_rows_that_affect_each_other_take_a_call_for_each_cutoff():
@@ -193,6 +246,13 @@ def test_the_newest_origins_are_added_without_repeating_the_others():
     assert list(map(len, adapter.batches)) == [20 + 17, 2 + 2 + 1]
 
 
+def test_a_step_as_long_as_the_horizon_leaves_no_newest_origins_to_add():
+    adapter = Empirical(cases.plain(), settings={"context_length": 9})
+    whole = adapter.backtest(5, step_size=H)
+    pd.testing.assert_frame_equal(adapter.backtest(5, step_size=H, partial=True), whole)
+    assert len(adapter.batches) == 1
+
+
 def test_a_model_may_edit_its_batch():
     class Careless(Empirical):
         def predict_batch(self, batch, quantiles=()):
@@ -235,7 +295,7 @@ def test_a_model_without_quantiles_says_so():
     class Declared(Points):
         available_quantiles = ()
 
-    with pytest.raises(UnsupportedCapability, match=r"available_quantiles = \(\)"):
+    with pytest.raises(UnsupportedCapability, match=r"available_quantiles=\(\)"):
         ConformalizedQuantileRegression().calibrate_cv(Points(cases.plain()), 10)
     adapter = Declared(cases.plain())
     assert not adapter.supports(SupportsQuantiles)

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import sys
 
 import adapter_cases as cases
 import numpy as np
@@ -48,7 +49,7 @@ def small():
     config = Chronos2CoreConfig(
         chronos_config=settings,
         chronos_pipeline_class="Chronos2Pipeline",
-        initializer_factor=0.7,
+        initializer_factor=0.3,
         **sizes,
     )
     with torch.random.fork_rng([]):
@@ -166,7 +167,7 @@ def test_auto_reads_the_models_band_and_reaches_past_it(bolt):
     assert not np.allclose(forecast["Chronos-hi-99"], without["Chronos-hi-99"], rtol=1e-3)
     arrays = method.calibrate_cv(adapt(bolt, cases.plain()), 20)
     np.testing.assert_allclose(
-        arrays.predict(cases.matrix(cases.plain())).interval[:, -1, :, 1].ravel(),
+        arrays.predict(cases.matrix(cases.plain())).interval[..., -1, 1].ravel(),
         arrays.forecast()["Chronos-hi-99"],
         rtol=RTOL,
     )
@@ -190,6 +191,7 @@ def test_a_large_backtest_keeps_only_the_quantiles_that_are_asked_for(bolt, monk
     assert rows == [16, 14, 16, 14]
 
 
+@pytest.mark.sweep
 def test_the_published_chronos_2_with_covariates(published):
     past, future = cases.split(shop((45, 30)))
     plan = future[["unique_id", "ds", "price", "promo"]]
@@ -260,9 +262,16 @@ def test_undeclared_columns_of_the_future_are_read_with_a_warning(chronos_2):
     assert_own(fitted.forecast(X_df=declared), own(chronos_2, past, future_df=declared))
 
 
+def test_a_column_that_is_declared_as_past_is_never_read_ahead(chronos_2, recwarn):
+    past, future = cases.split(shop((40, 30)))
+    ours = adapt(chronos_2, past, past_covariates=["price"]).forecast(X_df=future)
+    assert_own(ours, own(chronos_2, past[["unique_id", "ds", "y", "price"]]))
+    assert not [each for each in recwarn if "X_df" in str(each.message)]
+
+
 def test_no_row_of_a_backtest_changes_another(chronos_2):
-    """Labels are encoded by the target, and a constant covariate is at the mercy of padding."""
-    df = shop((45, 38, 21))
+    """Labels are encoded by the target. Constants are left out: their scale varies with padding."""
+    df = shop((45, 38, 21)).drop(columns=["format", "area"])
     backtest = adapt(chronos_2, df, future_covariates=["price", "promo"]).backtest(4)
     for (name, cutoff), window in backtest.groupby(["unique_id", "cutoff"]):
         series = df[df.unique_id == name]
@@ -277,6 +286,20 @@ def test_a_backtest_never_reads_the_future_of_an_undeclared_column(chronos_2):
     cases.assert_no_leak(
         backtest, cases.plain((40, 39, 30)), cases.START + pd.Timedelta(days=32), "Chronos"
     )
+
+
+def test_the_leak_check_would_catch_cross_learning(small, monkeypatch):
+    def backtest(df):
+        return adapt(small, df).backtest(6)
+
+    df, time = cases.plain((40, 39, 30)), cases.START + pd.Timedelta(days=32)
+    cases.assert_no_leak(backtest, df, time, "Chronos")
+    predict = small.predict
+    monkeypatch.setattr(
+        small, "predict", lambda *args, **kw: predict(*args, **kw | {"cross_learning": True})
+    )
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        cases.assert_no_leak(backtest, df, time, "Chronos")
 
 
 @pytest.mark.parametrize("value", [np.inf, 1e39])
@@ -340,6 +363,12 @@ def test_bad_input_is_refused(small, tmp_path):
             ChronosAdapter(
                 **{"pipeline": small, "train_df": cases.panel(), "horizon": H, **options}
             )
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "chronos", None)
+    with pytest.raises(ImportError, match="extra `chronos`"):
+        adapt(pretrained.BOLT, cases.plain())
 
 
 def fine_tune(pipeline, folder, **options):
