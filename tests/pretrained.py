@@ -16,8 +16,8 @@ def _reason_to_skip(name):
     if all(isinstance(hub.try_to_load_from_cache(name, file), str) for file in _FILES):
         return None
     try:
-        # One short try, since a download would retry for minutes.
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, _FILES[0]), timeout=5)
+        # One try, since a download would retry for minutes.
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, _FILES[0]), timeout=30)
     except Exception as error:  # Its type depends on the hub's HTTP client.
         return f"{name} is not cached, and cannot be downloaded ({type(error).__name__})"
     for file in _FILES:

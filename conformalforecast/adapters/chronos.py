@@ -245,7 +245,7 @@ def _refuse_overflow(batch: Batch) -> None:
     """One value that is infinite in single precision would turn every row of its pass into NaN."""
     columns = [*batch.past_covariates.items(), *batch.future_covariates.items()]
     for name, rows in [("the target", batch.histories), *columns]:
-        for row, values in enumerate(rows):
+        for row, values in enumerate(map(np.asarray, rows)):
             if values.dtype != object and (np.abs(values) > np.finfo(np.float32).max).any():
                 where = f"row {row}" if batch.ids is None else f"series {batch.ids[row]}"
                 raise InvalidInput(

@@ -21,7 +21,7 @@ from conformalforecast import (
     SupportsQuantiles,
     UnsupportedCapability,
 )
-from conformalforecast.adapters import ChronosAdapter
+from conformalforecast.adapters import Batch, ChronosAdapter
 from conformalforecast.core.errors import OverlapWarning
 
 pytestmark = pytest.mark.filterwarnings("error::conformalforecast.core.errors.OverlapWarning")
@@ -127,6 +127,15 @@ def test_each_window_is_the_pipelines_forecast_from_its_past(either):
         assert_own(window, own(either, df[(df.unique_id == name) & (df.ds <= cutoff)]))
 
 
+def test_the_batched_call_takes_a_batch_of_the_users_own(either):
+    df = cases.plain((30, 9))
+    batch = Batch([rows.y.tolist() for _, rows in df.groupby("unique_id")])
+    points, values = adapt(either, df).predict_batch(batch, [0.9, 0.1])
+    theirs = own(either, df)
+    np.testing.assert_allclose(points.ravel(), theirs["predictions"], rtol=RTOL)
+    np.testing.assert_allclose(values[:, 0].ravel(), theirs["0.9"], rtol=RTOL)
+
+
 def test_a_long_context_is_cut_as_the_pipeline_cuts_it(either):
     df = cases.plain((either.model_context_length + 50,))
     assert_own(adapt(either, df).forecast(), own(either, df))
@@ -171,6 +180,17 @@ def test_auto_reads_the_models_band_and_reaches_past_it(bolt):
         arrays.forecast()["Chronos-hi-99"],
         rtol=RTOL,
     )
+
+
+def test_auto_covers_held_out_values_at_levels_that_bolt_lacks(bolt):
+    past, future = cases.split(cases.plain(100 * [63]))
+    fitted = AutoConformal(level=[95, 99]).calibrate_cv(adapt(bolt, past), 12)
+    result = fitted.forecast().merge(future)
+    for level, least in ((95, 0.92), (99, 0.975)):
+        inside = result.y.between(result[f"Chronos-lo-{level}"], result[f"Chronos-hi-{level}"])
+        assert inside.mean() >= least
+    # The noise has a deviation of 1.5, so even a perfect 95% interval is 6 wide.
+    assert (result["Chronos-hi-95"] - result["Chronos-lo-95"]).mean() < 10
 
 
 def test_the_model_runs_once_for_each_window_whatever_the_method_and_refit(either, monkeypatch):
