@@ -14,6 +14,8 @@ nav:
       - statsforecast: statsforecast.md
       - mlforecast: mlforecast.md
       - neuralforecast: neuralforecast.md
+      - Chronos: chronos.md
+      - Your own forecaster: custom-adapters.md
   - Prophet, darts, skforecast, sktime: recipes.md
   - Production: production.md
   - Diagnostics: diagnostics.md

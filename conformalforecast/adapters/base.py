@@ -572,11 +572,12 @@ class ForecasterAdapter:
     def _call_by_length(
         self, origins: Origins, quantiles: Sequence[float], earlier: Prediction | None
     ) -> Prediction:
-        # A call holds one window's series of equal length, so the model never sees padding.
+        # A call holds series of one length and cutoff: no padding, and no row knows another's future.
         result = Prediction.blank(len(origins), self.horizon, 1, len(quantiles))
         panel = origins.panel.with_missing_values()
         lengths = panel.rows_until(origins.series, origins.dates)
-        calls = list(split_by(origins.window * (lengths.max() + 1) + lengths))
+        keys = np.column_stack([origins.window, origins.times.factorize()[0], lengths])
+        calls = list(split_by(np.ravel_multi_index(keys.T, keys.max(axis=0) + 1)))
         for _, rows in progress(calls, len(calls)):
             matrix = panel.by_row.window(
                 origins.series[rows], np.zeros_like(rows), lengths[rows[0]]

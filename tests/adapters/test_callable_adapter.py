@@ -92,3 +92,11 @@ def test_a_custom_quantile_adapter():
     assert adapter.supports(SupportsQuantiles)
     forecast = ConformalizedQuantileRegression().calibrate_cv(adapter, 10).forecast()
     np.testing.assert_allclose(forecast["model-hi-90"], [40, 41, 42, 4000, 4100, 4200])
+
+
+def test_no_row_of_a_call_is_newer_than_another():
+    dates = np.r_[0:20, 5:25]
+    df = pd.DataFrame({"unique_id": np.repeat(["a", "b"], 20), "ds": dates, "y": dates})
+    newest_of_all = CallableAdapter(lambda y: np.full((len(y), 1), y.max()), horizon=1, train_df=df)
+    for frame in (newest_of_all.backtest(8), newest_of_all.forecast()):
+        assert frame["model"].tolist() == frame["cutoff"].tolist()
