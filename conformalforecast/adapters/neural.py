@@ -2,54 +2,58 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from conformalforecast.adapters import neural_frames as frames
 from conformalforecast.adapters import neural_models as models
+from conformalforecast.adapters import neural_training as training
 from conformalforecast.adapters.global_model import GlobalAdapter
 from conformalforecast.adapters.library import column_names
+from conformalforecast.adapters.neural_frames import MASK, WEIGHT
+from conformalforecast.adapters.neural_mixing import MixingProbe
+from conformalforecast.adapters.neural_sliding import slide
 from conformalforecast.adapters.origins import Origins, Prediction, central_quantiles
-from conformalforecast.core.arrays import Array, ranges, run_starts
+from conformalforecast.core.arrays import Array, split_by
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
-from conformalforecast.frames.columns import (
-    Frame,
-    is_numeric,
-    numbers,
-    require_columns,
-    with_arrays,
-)
+from conformalforecast.frames.columns import Frame, numbers, require_columns
 from conformalforecast.frames.panel import Panel
 
-_MASK, _WEIGHT = "available_mask", "sample_weight"
 # The default of 32 series a batch is meant for series that each hold many windows.
 _STACKED_BATCH = 1024
+# A fast path is compared with the library on so many series, at its first and its last cutoff.
+_CHECKED_SERIES = 32
+# Batches of different sizes round float32 differently. This is a share of a forecast's size.
+_ROUNDING = 1e-4
 
 
 class NeuralForecastAdapter(GlobalAdapter):
     """A `NeuralForecast` object, fitted or not. It is left exactly as it is.
 
     Args:
-        nf: The object. Backtests train copies from fresh weights, unless it was trained only on
-            data before the windows.
+        nf: The object. Backtests train copies from fresh weights, unless it was provably
+            trained only on data before the windows.
         train_df: A long frame with the future and historical covariates that the models read.
         freq: Defaults to `nf.freq`.
-        model_name: A model's alias, or a list of them for their mean. Optional with one model.
+        model_name: A model's alias, or a list of them for their mean. By default, each model.
         static_df: One row for each id, including ids that will only come later.
         horizon: If given, it must equal `nf.h`.
+        fit_kwargs: The arguments of `NeuralForecast.fit` that copies are trained with: `val_size`,
+            `verbose` and `use_init_models=True`. A loaded object has forgotten its `val_size`.
         **columns: `id_col`, `time_col` and `target_col`. They default to those of the fit.
 
     Attributes:
-        model_name: The forecast column: the model's alias, or `"ensemble"` for several.
+        model_name: The forecast column: the model's alias, or `"ensemble"` for a list.
 
     Raises:
         InvalidInput: `nf` is another kind of object, `model_name` does not pick its models,
-            `horizon` differs from `nf.h`, or a frame is malformed or lacks a covariate that the
-            models read.
+            `horizon` differs from `nf.h`, `fit_kwargs` cannot be used, or a frame is malformed or
+            lacks a covariate that the models read.
+        UnsupportedCapability: A model cannot be backtested, as HINT cannot.
 
     Examples:
         >>> import pandas as pd
@@ -76,6 +80,7 @@ class NeuralForecastAdapter(GlobalAdapter):
         model_name: str | Sequence[str] | None = None,
         static_df: Any = None,
         horizon: int | None = None,
+        fit_kwargs: Mapping[str, Any] | None = None,
         **columns: str,
     ) -> None:
         if not hasattr(nf, "models_init"):
@@ -83,6 +88,7 @@ class NeuralForecastAdapter(GlobalAdapter):
         if horizon not in (None, nf.h):
             raise InvalidInput(f"horizon={horizon!r} differs from the models' h={nf.h}.")
         self._static_df = static_df
+        self._fit_kwargs = training.read_fit_kwargs(fit_kwargs, nf.h)
         super().__init__(
             nf,
             train_df=train_df,
@@ -92,14 +98,27 @@ class NeuralForecastAdapter(GlobalAdapter):
             available=list(models.by_name(nf.models)),
             **column_names(nf, columns),
         )
+        for name in self._members:
+            model = nf.models[models.by_name(nf.models)[name]]
+            for caveat in training.caveats(model, self._fit_kwargs) if nf._fitted else ():
+                warnings.warn(f"{name} {caveat}", stacklevel=2)
 
     def _take_models(self, nf: Any) -> None:
         picked = [models.by_name(nf.models)[name] for name in self._members]
+        theirs = [nf.models[i] for i in picked]
+        for name, model in zip(self._members, theirs, strict=True):
+            models.require_servable(model, name)
         with models.silenced():
-            self._initial = [models.private_copy(nf.models_init[i]) for i in picked]
-            self._models = [models.private_copy(models.chosen(nf.models[i])) for i in picked]
-        self._searched: tuple[Any, list[Any]] | None = None
-        self._shell = self._empty_copy(nf)
+            self._initial = [training.untrained(training.as_built(nf, i)) for i in picked]
+            standing = map(models.chosen, theirs) if nf._fitted else theirs
+            self._models = list(map(models.private_copy, standing))
+        given = self._fit_kwargs.get("val_size")
+        self._val_sizes = [training.validation_size(model, given) for model in theirs]
+        self._searched: tuple[Any, list[training.Recipe]] | None = None
+        self._shells = [
+            models.empty_copy(nf, self._names, versions)
+            for versions in zip(self._initial, self._models, strict=True)
+        ]
 
         # A new search may try covariates that the last one rejected.
         self._futr, self._hist, self._stat = (
@@ -114,20 +133,21 @@ class NeuralForecastAdapter(GlobalAdapter):
         # Static features are scaled across whichever series a call holds.
         scales_static = bool(self._stat and nf.local_static_scaler_type)
         self._couples_series = self._needs_every_series or scales_static
-        fitted = self._holding(self._models) if nf._fitted else None
-        self._adopt(fitted, getattr(nf, "last_dates", None))
+        self._adopt_with_age(nf, theirs)
 
-    def _empty_copy(self, nf: Any) -> Any:
-        shell, names = copy.copy(nf), self._names
-        vars(shell).update(id_col=names.id, time_col=names.time, target_col=names.target)
-        vars(shell).update(models=[], models_init=[], dataset=None, ds=None, _fitted=True)
-        vars(shell).update(scalers_={}, static_scalers_={}, prediction_intervals=None)
-        return shell
-
-    def _holding(self, members: list[Any], source: Any = None) -> Any:
-        nf = copy.copy(source or self._shell)
-        nf.models = members
-        return nf
+    def _adopt_with_age(self, nf: Any, theirs: list[Any]) -> None:
+        """A fit is a list of `NeuralForecast` objects, each with one of the members."""
+        pairs = list(zip(theirs, self._initial, strict=True))
+        if not nf._fitted:
+            self._adopt(None, None)
+            if not all(training.has_same_weights(*pair) for pair in pairs):
+                # The final fit goes on from pretrained weights, which may have seen anything.
+                self._trained_until = None
+            return
+        with models.silenced():
+            is_known = all(training.saw_only_stored_data(nf, *pair) for pair in pairs)
+        fitted = list(map(models.holding, self._shells, self._models))
+        self._adopt(fitted, nf.last_dates if is_known else None)
 
     @property
     def available_quantiles(self) -> Sequence[float] | None:
@@ -153,13 +173,13 @@ class NeuralForecastAdapter(GlobalAdapter):
         return self._futr
 
     def _carried_columns(self) -> list[str]:
-        past_only = {*self._hist, _MASK, _WEIGHT} - {*self._futr, *self._stat}
+        past_only = {*self._hist, MASK, WEIGHT} - {*self._futr, *self._stat}
         return [name for name in super()._carried_columns() if name not in past_only]
 
     def _actuals(self, origins: Origins) -> Array:
         actuals = super()._actuals(origins)
-        if _MASK in origins.panel.frame.columns:
-            actuals[numbers(origins.future([_MASK])[_MASK]).reshape(actuals.shape) == 0] = np.nan
+        if MASK in origins.panel.frame.columns:
+            actuals[numbers(origins.future([MASK])[MASK]).reshape(actuals.shape) == 0] = np.nan
         return actuals
 
     def _can_score(self, origins: Origins) -> Array:
@@ -171,147 +191,145 @@ class NeuralForecastAdapter(GlobalAdapter):
     def _isolated(self, *, quiet: bool) -> AbstractContextManager[None]:
         return models.silenced()
 
-    def _validation_size(self, member: int) -> int:
-        """As in the user's fit, or one horizon where an unfitted model cannot do without."""
-        model = self._models[member]
-        stops_early = model.early_stop_patience_steps > 0
-        return int(getattr(model, "val_size", 0) or self.horizon * stops_early)
+    def _recipes(self, starts: list[Any]) -> list[training.Recipe]:
+        return list(map(training.Recipe, starts, self._val_sizes))
 
     def _rows_to_fit(self) -> int:
-        sizes = (
-            models.input_size(model)
-            + max(self._validation_size(i), self.horizon * models.is_auto(self._initial[i]))
-            for i, model in enumerate(self._models)
-        )
-        return max(sizes) + 1
+        return 1 + max(models.input_size(r.model) + r.val_size for r in self._recipes(self._models))
 
     def _fit(self, seen: Origins) -> Any:
-        sizes = list(map(self._validation_size, range(len(self._models))))
-        if not self._needs_every_series:
-            # A batch of series that hold no training window would raise.
-            seen = seen.take(np.flatnonzero(seen.length > max(sizes) + 1))
-        until, starts = seen.take(np.flatnonzero(seen.length)).times.max(), self._initial
+        if seen is self._whole:
+            # The user's unfitted object is fitted as they would fit it, whatever it starts from.
+            return self._train(self._recipes(self._models), seen)
+        until = seen.take(np.flatnonzero(seen.length)).times.max()
         # An Auto model searches once. Its choice serves every fit that may see as much.
         if self._searched is not None and self._searched[0] <= until:
-            until, starts = self._searched
-        nf = self._holding(starts)
-        nf.categorical_vocab_ = {}
-        # `fit` refuses short series. These are the calls of `cross_validation`, which pads them.
-        dataset = self._dataset(nf, self._history(seen), self._static(seen))
-        nf.models = [
-            models.chosen(models.untrained(start).fit(dataset, val_size=size))
-            for start, size in zip(starts, sizes, strict=True)
-        ]
-        pairs = zip(starts, nf.models, strict=True)
-        self._searched = until, [best if models.is_auto(start) else start for start, best in pairs]
-        return nf
+            return self._train(self._searched[1], seen)
+        recipes = self._recipes(self._initial)
+        fitted = self._train(recipes, seen)
+        self._searched = until, list(map(training.after_search, recipes, fitted))
+        return fitted
+
+    def _train(self, recipes: list[training.Recipe], seen: Origins) -> list[Any]:
+        fitted, names = [], self._names
+        keys = {"id_col": names.id, "time_col": names.time, "target_col": names.target}
+        for recipe, shell in zip(recipes, self._shells, strict=True):
+            # A batch of series that hold no training window would raise.
+            usable = recipe.model.MULTIVARIATE | (seen.length > recipe.val_size + 1)
+            data = self._data(recipe.model, seen.take(np.flatnonzero(usable)))
+            fitted.append(recipe.train(shell, **data, **keys, **self._fit_kwargs))
+        return fitted
 
     def _predict(self, fitted: Any, origins: Origins, quantiles: Sequence[float]) -> Prediction:
-        for model in fitted.models:
-            if model.MULTIVARIATE and model.n_series != len(origins):
-                raise InvalidInput(
-                    f"{model!r} is multivariate, so it needs all its {model.n_series} series; got "
-                    f"{len(origins)}."
-                )
-        whole = {
-            "df": self._history(origins),
-            "static_df": self._static(origins),
-            "futr_df": _begun(origins).ahead(self._futr) if self._futr else None,
-        }
-        outputs = []
-        for model in fitted.models:
-            # On its own, a model would trip over another member's text columns.
-            others = set(self._past_inputs()) - set(models.columns([model], "futr", "hist", "stat"))
-            frames = {
-                name: self._native(frame.drop(others, strict=False))
-                for name, frame in whole.items()
-                if frame is not None and (name != "static_df" or model.stat_exog_list)
-            }
-            usual = model.valid_batch_size
-            model.valid_batch_size = _STACKED_BATCH if origins.stacked else usual
-            try:
-                nf = self._holding([model], fitted)
-                forecast = nf.predict(**frames, quantiles=_to_sample(model, quantiles))
-            finally:
-                model.valid_batch_size = usual
-            outputs.append(self._by_origin(forecast, origins, list(forecast.columns)[2:]))
-        return _combine(fitted.models, outputs, quantiles)
+        return _together([self._predict_member(nf, origins, quantiles) for nf in fitted])
+
+    def _predict_member(self, nf: Any, origins: Origins, quantiles: Sequence[float]) -> Prediction:
+        (model,) = nf.models
+        if model.MULTIVARIATE and model.n_series != len(origins):
+            raise InvalidInput(
+                f"{model!r} is multivariate, so it needs all its {model.n_series} series; got "
+                f"{len(origins)}."
+            )
+        data = self._data(model, origins, futr_df=frames.future(model, origins))
+        usual = model.valid_batch_size
+        model.valid_batch_size = _STACKED_BATCH if origins.stacked else usual
+        try:
+            forecast = nf.predict(**data, quantiles=_to_sample(model, quantiles))
+        finally:
+            model.valid_batch_size = usual
+        values = self._by_origin(forecast, origins, list(forecast.columns)[2:])
+        return _read_outputs(model, values, quantiles)
 
     def _predict_windows(
         self, fitted: Any, origins: Origins, quantiles: Sequence[float]
     ) -> Prediction:
-        # A local scaler would see the whole of each series that the window slides along.
-        can_slide = origins.given_future is None and origins.panel.has_row.all()
-        if self._couples_series or fitted.local_scaler_type or not can_slide:
+        if self._couples_series:
             return super()._predict_windows(fitted, origins, quantiles)
-        stops = np.append(run_starts(origins.series)[1:], len(origins))
-        newest = origins.take(stops - 1)
-        owner = np.searchsorted(newest.series, origins.series)
-        back = newest.length[owner] - origins.length
-        step, spans = int(np.gcd.reduce(back)) or 1, newest.length + self.horizon
-        frame = origins.panel.rows_on(
-            np.repeat(newest.series, spans),
-            ranges(origins.panel.history.first[newest.series], spans),
-            self._temporal_columns(origins.panel),
+        return _together([self._member_windows(nf, origins, quantiles) for nf in fitted])
+
+    def _member_windows(self, nf: Any, origins: Origins, quantiles: Sequence[float]) -> Prediction:
+        """The library's answer at each cutoff, by the fastest way that is shown to give it."""
+        (model,), times = nf.models, origins.times
+        if times.min() == times.max():
+            return self._by_cutoff(nf, origins, quantiles, in_company=True)
+        first, last = (_some(times == time) for time in (times.min(), times.max()))
+        spare = models.private_copy(model)
+        probe = MixingProbe(spare)
+        at_first = self._checked_predict(
+            [models.holding(nf, spare)], origins.take(first), quantiles
         )
-        # Numbers in place of ids keep the series in our order.
-        frame = with_arrays(frame, {self._names.id: np.repeat(newest.series, spans)})
-        if (static := self._static(newest)) is not None:
-            static = with_arrays(static, {self._names.id: newest.series})
-        dataset = self._dataset(copy.copy(fitted), frame, static)
-        outputs = []
-        for model in fitted.models:
-            model.set_test_size(int(back.max()) + self.horizon)
-            values = model.predict(dataset, step_size=step, quantiles=_to_sample(model, quantiles))
-            values = values.reshape(len(newest), -1, self.horizon, values.shape[-1])
-            outputs.append(values[owner, -1 - back // step])
-        return _combine(fitted.models, outputs, quantiles)
+        if not probe.rows_are_independent:
+            return self._by_cutoff(nf, origins, quantiles, in_company=True)
+        if model.loss.is_distribution_output:
+            # The samples of a row depend on the rest of its batch, so no fast path can match them.
+            return self._by_cutoff(nf, origins, quantiles, in_company=False)
+        at_last = self._checked_predict([nf], origins.take(last), quantiles)
+        for fast_path in (self._slide, self._stack):
+            found = fast_path(nf, origins, quantiles)
+            if found is None:
+                continue
+            if _agree(found.take(first), at_first) and _agree(found.take(last), at_last):
+                return found
+        return self._by_cutoff(nf, origins, quantiles, in_company=True)
 
-    def _temporal_columns(self, panel: Panel) -> list[str]:
-        read = {*self._futr, *self._hist, _MASK, _WEIGHT}
-        return [self._names.target, *(name for name in panel.covariates if name in read)]
+    def _by_cutoff(
+        self, nf: Any, origins: Origins, quantiles: Sequence[float], *, in_company: bool
+    ) -> Prediction:
+        """One call for each cutoff, if need be with the series that have no window there."""
+        result = Prediction.blank(len(origins), self.horizon, 1, len(quantiles))
+        for _, rows in split_by(origins.times.factorize(sort=True)[0]):
+            own = origins.take(rows)
+            call = self._in_company(own) if in_company else own
+            found = self._checked_predict([nf], call, quantiles)
+            result.put(rows, found.take(np.searchsorted(call.series, own.series)))
+        return result
 
-    def _history(self, origins: Origins) -> Frame:
-        """The rows that each origin sees. A series that has not begun gets one row of padding."""
-        columns, begun = self._temporal_columns(origins.panel), _begun(origins)
-        frame = begun.past([self._names.id, self._names.time, *columns])
-        if origins.length.all():
-            return frame
-        real = np.repeat(origins.length > 0, begun.length)
-        padded = {
-            c: np.where(real, frame[c].to_numpy(), 0) for c in columns if is_numeric(frame[c])
-        }
-        return with_arrays(frame, {_MASK: real.astype(float)} | padded)
+    def _stack(self, nf: Any, origins: Origins, quantiles: Sequence[float]) -> Prediction:
+        """Each origin poses as a series of its own."""
+        result = Prediction.blank(len(origins), self.horizon, 1, len(quantiles))
+        for rows in self._calls(origins):
+            result.put(rows, self._checked_predict([nf], origins.take(rows), quantiles))
+        return result
 
-    def _static(self, origins: Origins) -> Frame | None:
-        return _begun(origins).past([self._names.id, *self._stat], 1) if self._stat else None
+    def _slide(self, nf: Any, origins: Origins, quantiles: Sequence[float]) -> Prediction | None:
+        values = slide(nf, origins)
+        return None if values is None else _read_outputs(nf.models[0], values, quantiles)
 
-    def _dataset(self, nf: Any, frame: Frame, static: Frame | None) -> Any:
-        """Encode and scale a frame, which fits the scalers of `nf`."""
-        names, static_df = self._names, None if static is None else static.to_native()
-        return nf._prepare_fit(frame.to_native(), static_df, names.id, names.time, names.target)[0]
-
-
-def _begun(origins: Origins) -> Origins:
-    return replace(
-        origins, dates=origins.dates + (origins.length == 0), length=origins.length.clip(min=1)
-    )
+    def _data(self, model: Any, origins: Origins, **more: Frame | None) -> dict[str, Any]:
+        """The frames that `fit` and `predict` take."""
+        data = {"df": frames.history(model, origins), "static_df": frames.static(model, origins)}
+        return {name: self._native(f) for name, f in (data | more).items() if f is not None}
 
 
 def _to_sample(model: Any, quantiles: Sequence[float]) -> list[float] | None:
     return sorted(set(quantiles)) if quantiles and model.loss.is_distribution_output else None
 
 
-def _combine(members: list[Any], outputs: list[Array], quantiles: Sequence[float]) -> Prediction:
-    """From each model's (origin, step, output) values, in the order of its loss."""
-    points, tails = [], []
-    for model, values in zip(members, outputs, strict=True):
-        served, centre = models.quantiles_of(model.loss), [0]
-        if served is None:
-            columns = [1 + sorted(set(quantiles)).index(q) for q in quantiles]
-        else:
-            columns = list(map(served.index, quantiles))
-            centre = list(map(served.index, central_quantiles(served))) or centre
-        points.append(values[..., centre].mean(axis=-1, dtype=np.float64))
-        tails.append(values[..., columns])
-    return Prediction(np.stack(points, axis=-1), np.stack(tails).mean(axis=0, dtype=np.float64))
+def _read_outputs(model: Any, values: Array, quantiles: Sequence[float]) -> Prediction:
+    """From (origin, step, output) values, in the order of the model's loss."""
+    served, centre = models.quantiles_of(model.loss), [0]
+    if served is None:
+        columns = [1 + sorted(set(quantiles)).index(q) for q in quantiles]
+    else:
+        columns = list(map(served.index, quantiles))
+        centre = list(map(served.index, central_quantiles(served))) or centre
+    # A local scaler may overflow on a handful of values.
+    values = np.where(np.isinf(values), np.nan, values).astype(np.float64)
+    return Prediction(values[..., centre].mean(axis=-1, keepdims=True), values[..., columns])
+
+
+def _together(members: list[Prediction]) -> Prediction:
+    points = np.concatenate([member.points for member in members], axis=-1)
+    return Prediction(points, np.stack([member.quantiles for member in members]).mean(axis=0))
+
+
+def _some(chosen: Array) -> Array:
+    """A few of the chosen positions, from all along them."""
+    rows = np.flatnonzero(chosen)
+    return rows[np.unique(np.linspace(0, len(rows) - 1, _CHECKED_SERIES).astype(int))]
+
+
+def _agree(found: Prediction, expected: Prediction) -> bool:
+    ours, theirs = (np.concatenate([p.points, p.quantiles], axis=-1) for p in (found, expected))
+    sizes = np.abs(np.nan_to_num(theirs)).max(axis=(1, 2), keepdims=True)
+    return bool(np.isclose(ours, theirs, rtol=0, atol=_ROUNDING * sizes, equal_nan=True).all())

@@ -9,9 +9,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from conformalforecast.adapters import neural_search as search
 from conformalforecast.adapters.isolation import isolated
+from conformalforecast.core.errors import UnsupportedCapability
+from conformalforecast.frames.naming import Names
 
-_SILENT = dict.fromkeys(
+SILENT = dict.fromkeys(
     ("logger", "enable_progress_bar", "enable_model_summary", "enable_checkpointing"), False
 )
 _SEED_VARIABLES = ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")
@@ -49,7 +52,31 @@ def is_auto(model: Any) -> bool:
 
 def chosen(model: Any) -> Any:
     """The model itself, or the one that its search has settled on."""
-    return getattr(model, "model", model) if is_auto(model) else model
+    return model.model if is_auto(model) and hasattr(model, "model") else model
+
+
+def require_servable(model: Any, name: str) -> None:
+    from neuralforecast.auto import AutoHINT
+    from neuralforecast.common._base_model import BaseModel
+    from neuralforecast.models import HINT
+
+    if isinstance(model, (HINT, AutoHINT)):
+        reason = (
+            "HINT reconciles a whole hierarchy from unseeded draws, so not even its own forecasts "
+            "repeat. Give its cross-validation frame to `calibrate_frame`"
+        )
+    elif not (is_auto(model) or isinstance(model, BaseModel)):
+        reason = "it is not one of neuralforecast's networks. Wrap it in a ForecasterAdapter"
+    elif is_auto(model) and not search.can_repeat(model):
+        reason = (
+            "its search relies on stored trials or on your callbacks, which a backtest leaves "
+            "alone. Set num_samples above 0"
+        )
+    else:
+        return
+    raise UnsupportedCapability(
+        f"{name} cannot be served: {reason}, or pick other models with model_name."
+    )
 
 
 def _values(model: Any, name: str) -> list[Any]:
@@ -85,9 +112,30 @@ def quantiles_of(loss: Any) -> list[float] | None:
     return [round(q, 6) for q in loss.quantiles.tolist()] if hasattr(loss, "quantiles") else []
 
 
+def empty_copy(nf: Any, names: Names, readers: Sequence[Any]) -> Any:
+    """A `NeuralForecast` with no models or data, which prepares frames for these models as `nf` does."""
+    shell = copy.copy(nf)
+    vars(shell).update(id_col=names.id, time_col=names.time, target_col=names.target)
+    vars(shell).update(models=[], models_init=[], dataset=None, ds=None, _fitted=True)
+    vars(shell).update(scalers_={}, static_scalers_={}, prediction_intervals=None)
+    # A column that one model declares categorical is encoded for all models of the object.
+    read = columns(readers, "futr", "hist", "stat")
+    categorical = {name: size for name, size in nf._get_categorical_exog().items() if name in read}
+    shell._get_categorical_exog = categorical.copy
+    return shell
+
+
+def holding(source: Any, model: Any) -> Any:
+    nf = copy.copy(source)
+    nf.models = [model]
+    return nf
+
+
 def private_copy(model: Any) -> Any:
     """A silent copy with the same weights."""
     import torch
+    from optuna import Study
+    from pytorch_lightning import Trainer
 
     class Detaching(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         """deepcopy refuses the tensors that some losses and models keep from training."""
@@ -97,43 +145,25 @@ def private_copy(model: Any) -> Any:
                 return args[0].detach().clone()
             return func(*args, **(kwargs or {}))
 
-    # A cached trainer holds the last dataset, and a logger may hold open files.
-    skipped = (
-        getattr(model, "_pred_trainer", None),
-        getattr(model, "trainer_kwargs", {}).get("logger"),
-    )
+    # A cached trainer holds the last dataset, a logger may hold open files, and a study its storage.
+    skipped = [held for held in vars(model).values() if isinstance(held, (Trainer, Study))]
+    if not is_auto(model):
+        skipped.append(model.trainer_kwargs.get("logger"))
     memo = {id(held): None for held in skipped if not isinstance(held, bool)}
     with Detaching():
         return _silence(copy.deepcopy(model, memo))
-
-
-def untrained(model: Any) -> Any:
-    """A silent copy with the weights that its seed starts from.
-
-    Even `models_init` may be trained: it is after `NeuralForecast.load`.
-    """
-    fresh = private_copy(model)
-    if is_auto(model):
-        return fresh
-    try:
-        rebuilt = type(model)(**model.hparams_initial)
-    except TypeError:
-        # A subclass with arguments of its own cannot have been loaded either.
-        return fresh
-    # Only weights and losses are taken over, since a rebuilt DeepAR reads a longer history.
-    fresh.loss, fresh.valid_loss = rebuilt.loss, rebuilt.valid_loss
-    fresh.load_state_dict(rebuilt.state_dict())
-    return fresh.train()
 
 
 def _silence(model: Any) -> Any:
     if not is_auto(model):
         vars(model).pop("_pred_trainer", None)
         model.trainer_kwargs = _silent_options(model.trainer_kwargs)
-    elif isinstance(config := model.config, dict):
-        model.config, model.verbose = _silent_options(config), False
+        return model
+    search.detach(model)
+    if isinstance(config := model.config, dict):
+        model.config = _silent_options(config)
     else:
-        model.config, model.verbose = lambda trial: _silent_options(config(trial)), False
+        model.config = lambda trial: _silent_options(config(trial))
     return model
 
 
@@ -141,13 +171,17 @@ def _silent_options(options: dict[str, Any]) -> dict[str, Any]:
     from pytorch_lightning import callbacks as lightning
 
     reporters = (
+        lightning.BasePredictionWriter,
         lightning.Checkpoint,
         lightning.DeviceStatsMonitor,
         lightning.LearningRateMonitor,
         lightning.ModelSummary,
         lightning.ProgressBar,
     )
-    silent: dict[str, Any] = {**options, **_SILENT}
-    if isinstance(options.get("callbacks"), list):
-        silent["callbacks"] = [c for c in options["callbacks"] if not isinstance(c, reporters)]
+    silent: dict[str, Any] = {**options, **SILENT, "profiler": None}
+    callbacks = options.get("callbacks")
+    if isinstance(callbacks, lightning.Callback):
+        callbacks = [callbacks]
+    if isinstance(callbacks, (list, tuple)):
+        silent["callbacks"] = [c for c in callbacks if not isinstance(c, reporters)]
     return silent

@@ -7,8 +7,8 @@ import pandas as pd
 import polars as pl
 import pytest
 from adapter_cases import H, assert_same, network
+from neural_cases import COVARIATES, FLOAT32, adapt, fit, record, retail
 from neuralforecast import NeuralForecast
-from neuralforecast.common._base_model import BaseModel
 from neuralforecast.losses import pytorch as losses
 
 from conformalforecast import (
@@ -19,36 +19,13 @@ from conformalforecast import (
     SupportsQuantiles,
     UnsupportedCapability,
 )
-from conformalforecast.adapters import NeuralForecastAdapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-
-FLOAT32 = 1e-4
-COVARIATES = {"futr_exog_list": ["price"], "hist_exog_list": ["visits"], "stat_exog_list": ["size"]}
-
-
-def fit(df, *models, static_df=None, val_size=0, freq="D", **options):
-    nf = NeuralForecast(list(models), freq=freq, **options)
-    nf.fit(df, static_df=static_df, val_size=val_size)
-    return nf
-
-
-def adapt(nf, df, **options):
-    return NeuralForecastAdapter(nf=nf, train_df=df, **options)
-
-
-def retail():
-    df = cases.panel((63, 63, 63)).assign(visits=lambda df: df.y + 1)
-    static = df.groupby("unique_id", as_index=False)["size"].first()
-    return *cases.split(df.drop(columns="size")), static
 
 
 @pytest.fixture
 def fits(monkeypatch):
-    """The models that neuralforecast is asked to train."""
-    seen, train = [], BaseModel._fit
-    monkeypatch.setattr(BaseModel, "_fit", lambda s, *a, **k: seen.append(s) or train(s, *a, **k))
-    return seen
+    return record(monkeypatch, "_fit")
 
 
 @pytest.mark.parametrize(
