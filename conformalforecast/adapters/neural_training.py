@@ -165,7 +165,10 @@ def untrained(model: Any) -> Any:
     # Layers that were frozen for fine-tuning would stay random.
     for name, weight in rebuilt.named_parameters():
         fresh.get_parameter(name).requires_grad_(weight.requires_grad)
-    return fresh.train()
+    # TimeLLM trains with the dropout of its language model switched off.
+    for name, module in rebuilt.named_modules():
+        fresh.get_submodule(name).training = module.training
+    return fresh
 
 
 def after_search(recipe: Recipe, fitted: Any) -> Recipe:
