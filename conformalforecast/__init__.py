@@ -5,6 +5,7 @@ from conformalforecast.core.capabilities import Capability, SupportsQuantiles
 from conformalforecast.core.engine import CalibrationJob, Engine, Outcomes
 from conformalforecast.core.errors import (
     ConformalForecastError,
+    FallbackWarning,
     InsufficientCalibrationSamples,
     InvalidInput,
     OverlapWarning,
@@ -44,6 +45,7 @@ __all__ = [
     "ConformalPID",
     "ConformalizedQuantileRegression",
     "Engine",
+    "FallbackWarning",
     "Forecasts",
     "Inputs",
     "InsufficientCalibrationSamples",

@@ -1,19 +1,20 @@
-"""Forecasting one series with one statsforecast model, in this process or a worker."""
+"""Forecasting all origins of each series with one statsforecast model, here or in workers."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from conformalforecast.adapters.isolation import isolated
+from conformalforecast.adapters.stats_data import StoredFit
+from conformalforecast.adapters.stats_fit import Fit, Fitter, MissingFuture, Window, agree
+from conformalforecast.adapters.stats_models import may_forward, may_skip_fit
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
-from conformalforecast.frames.naming import rounded
-
-# No level means the median, so it is the middle of a very narrow band.
-_MEDIAN_LEVEL = 0.001
 
 
 @dataclass
@@ -21,102 +22,163 @@ class SeriesTask:
     """All the origins of one series."""
 
     name: str
-    y: Array
-    X: Array | None
+    rows: Array
+    """The target, then the exogenous columns."""
     X_future: Array | None
+    """(origin, step, column)."""
     lengths: list[int]
     is_short: bool
-    fits: dict[int, Any]
+    fits: dict[int, Fit]
+    """By window, those that an earlier backtest made."""
+    stored: StoredFit | None
+
+    def window(self, number: int) -> Window:
+        X_future = None if self.X_future is None else self.X_future[number]
+        return Window.of(self.rows[: self.lengths[number]], X_future)
 
 
 @dataclass
-class _Result:
+class SeriesResult:
     values: Array
-    fits: dict[int, Any]
+    """(origin, step, output): the point, then each quantile."""
+    fits: dict[int, Fit]
+    fallbacks: dict[int, str] = field(default_factory=dict)
+    """By window, the error that made the fallback step in."""
     failure: Exception | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
+class _Shortcut:
+    """A fit's `forward` or `forecast`, which gave the point of its `predict` on the same data."""
+
+    method: Callable[..., Any]
+    fit: Fit
+    window: int
+    keeps_parameters: bool
+    keeps_band: bool
+
+
+@dataclass(frozen=True)
 class Runner:
     """Calls a model directly: `sf.cross_validation` refuses short series and alters its object."""
 
-    model: Any
-    fallback: Any
-    horizon: int
-    quantiles: tuple[float, ...]
+    fitter: Fitter
     refit: int | None
     """Windows between fits in a backtest, 0 for one fit. None for a plain forecast."""
 
-    def __call__(self, job: SeriesTask) -> _Result:
-        shape = len(job.lengths), self.horizon, 1 + len(self.quantiles)
-        result = _Result(np.full(shape, np.nan), job.fits)
-        levels = sorted({_level(probability) for probability in self.quantiles})
-        fitted, fitted_at = None, None
+    def map(self, tasks: Iterable[SeriesTask], count: int, workers: int) -> Iterator[SeriesResult]:
+        if workers <= 1 or count == 1:
+            yield from map(self, tasks)
+            return
+        from concurrent.futures import ProcessPoolExecutor
+
+        with ProcessPoolExecutor(workers, initializer=_one_thread) as pool:
+            yield from pool.map(self, tasks, chunksize=1 + count // (20 * workers))
+
+    def __call__(self, task: SeriesTask) -> SeriesResult:
+        shape = len(task.lengths), self.fitter.horizon, 1 + len(self.fitter.quantiles)
+        result = SeriesResult(np.full(shape, np.nan), task.fits)
+        shortcut, is_checked = None, False
         with isolated(quiet=self.refit is not None):
-            for window, length in enumerate(job.lengths):
-                steps = slice(window * self.horizon, (window + 1) * self.horizon)
-                data = {"y": job.y[:length], "X": None if job.X is None else job.X[:length]}
-                ahead = {
-                    "h": self.horizon,
-                    "X_future": None if job.X_future is None else job.X_future[steps],
-                }
-                request = {**data, **ahead, **({"level": levels} if levels else {})}
+            for number in range(len(task.lengths)):
+                window = task.window(number)
                 try:
-                    if self.refit in (None, 1) or not self._carries_forward():
-                        output = self._with_fallback("forecast", request)
+                    if shortcut and not self._is_due(task, shortcut, number):
+                        fit, values = self._follow(shortcut, window)
                     else:
-                        if fitted_at is None or self._is_due(job, fitted_at, window):
-                            if window not in job.fits:
-                                job.fits[window] = self._with_fallback("fit", data)
-                            fitted, fitted_at = job.fits[window], window
-                        output = getattr(fitted, "forward", fitted.forecast)(**request)  # type: ignore[union-attr]
+                        fit, values = self._fit(task, number, window)
+                        if not is_checked and number + 1 < len(task.lengths):
+                            shortcut = self._check(fit, number, window, values)
+                            # One refusal stands for the series, unless it was the fallback's.
+                            is_checked = shortcut is None and fit.error is None
+                        if shortcut and shortcut.keeps_parameters:
+                            result.fits[shortcut.window] = shortcut.fit
                 except Exception as error:
-                    failure = InvalidInput(
-                        f"{self.model!r} failed on series {job.name} with {length} values"
-                        f"{', some of them missing' * bool(np.isnan(job.y[:length]).any())}: "
-                        f"{error!r}. A `fallback_model` on the StatsForecast object would step in."
-                    )
+                    failure = self._failure(task, window, error)
                     # A backtest's first windows may just be too short for the model.
                     if self.refit is None or not np.isnan(result.values).all():
                         raise failure from error
-                    result.failure, fitted_at = failure, None
+                    result.failure, shortcut = failure, None
                 else:
-                    result.values[window] = self._read(output)
+                    result.values[number] = values
+                    if fit.error is not None:
+                        result.fallbacks[number] = fit.error
+        if not self.keeps_fits:
+            result.fits = {}
         return result
 
-    def _carries_forward(self) -> bool:
-        return hasattr(self.model, "forward")
+    @property
+    def keeps_fits(self) -> bool:
+        return self.refit == 0
 
-    def _is_due(self, job: SeriesTask, fitted_at: int, window: int) -> bool:
-        # A series too short for all windows starts from a handful of values, and outgrows that fit.
-        outgrown = job.is_short and job.lengths[window] >= 2 * job.lengths[fitted_at]
-        return outgrown or bool(self.refit and window - fitted_at >= self.refit)
+    def _fit(self, task: SeriesTask, number: int, window: Window) -> tuple[Fit, Array]:
+        if task.stored is not None:
+            return self.fitter.as_stored(task.stored, window)
+        if number in task.fits:
+            return task.fits[number], self.fitter.predict(task.fits[number], window)
+        return self.fitter.afresh(window)
 
-    def _with_fallback(self, method: str, arguments: dict[str, Any]) -> Any:
+    def _check(self, fit: Fit, number: int, window: Window, values: Array) -> _Shortcut | None:
+        """A faster way to the next windows, if it reproduces the values of this one."""
+        forwards = self._forwards and fit.is_fitted and may_forward(fit.model)
+        if not forwards and not (self._skips_fits and fit.error is None):
+            return None
+        # A constant series turns AutoCES into Naive, whose `forecast` is not the model's.
+        method = fit.model.forward if forwards else self.fitter.model.forecast
         try:
-            return getattr(self.model.new(), method)(**arguments)
+            theirs = self.fitter.call(method, window)
         except Exception:
-            if self.fallback is None:
-                raise
-            return getattr(self.fallback.new(), method)(**arguments)
+            return None
+        if not agree(theirs[:, 0], values[:, 0]):
+            return None
+        return _Shortcut(method, fit, number, forwards, agree(theirs, values))
 
-    def _read(self, output: dict[str, Any]) -> Array:
-        columns = [output["mean"]]
-        for probability in self.quantiles:
-            low, high = (output.get(f"{side}-{_level(probability)}") for side in ("lo", "hi"))
-            if low is None or high is None:
-                raise UnsupportedCapability(f"{self.model!r} returned no intervals.")
-            columns.append(
-                low if probability < 0.5 else high if probability > 0.5 else (low + high) / 2
+    def _follow(self, shortcut: _Shortcut, window: Window) -> tuple[Fit, Array]:
+        try:
+            values = self.fitter.call(shortcut.method, window)
+        except Exception:
+            return self.fitter.afresh(window)
+        if not shortcut.keeps_band:
+            # The point must not depend on whether quantiles were asked for.
+            refitted = self.fitter.afresh(window)[1]
+            values[:, 1:] = values[:, :1] + refitted[:, 1:] - refitted[:, :1]
+        return shortcut.fit, values
+
+    def _is_due(self, task: SeriesTask, shortcut: _Shortcut, number: int) -> bool:
+        if not shortcut.keeps_parameters:
+            return False
+        # A series too short for all windows starts from a handful of values, and outgrows that fit.
+        outgrown = task.is_short and task.lengths[number] >= 2 * task.lengths[shortcut.window]
+        return outgrown or bool(self.refit and number - shortcut.window >= self.refit)
+
+    @cached_property
+    def _forwards(self) -> bool:
+        return self.refit != 1 and may_forward(self.fitter.model)
+
+    @cached_property
+    def _skips_fits(self) -> bool:
+        return not self.fitter.quantiles and may_skip_fit(self.fitter.model)
+
+    def _failure(self, task: SeriesTask, window: Window, error: Exception) -> Exception:
+        gaps = ", some of them missing" * bool(np.isnan(window.y).any())
+        where = f"on series {task.name} with {len(window.y)} values{gaps}"
+        if isinstance(error, UnsupportedCapability):
+            return UnsupportedCapability(
+                f"{error} {where}. Choose a model and a fallback that have them, or use "
+                "SplitConformal or AutoConformal, which need none."
             )
-        return np.array(columns).T
+        if isinstance(error, MissingFuture):
+            return InvalidInput(
+                f"{self.fitter.model!r} failed {where}: {error.__cause__!r}. It was given exogenous "
+                "columns, and may need future values of them all. Pass X_df."
+            )
+        advice = "A `fallback_model` on the StatsForecast object would step in."
+        if self.fitter.fallback is not None:
+            advice = f"So did its fallback, {self.fitter.fallback!r}."
+        return InvalidInput(f"{self.fitter.model!r} failed {where}: {error!r}. {advice}")
 
 
-def _level(probability: float) -> float:
-    return rounded(abs(200 * probability - 100)) or _MEDIAN_LEVEL
-
-
-def one_thread() -> None:
+def _one_thread() -> None:
     from threadpoolctl import threadpool_limits
 
     threadpool_limits(1)

@@ -132,3 +132,22 @@ class SeasonWarning(UserWarning):
         Traceback (most recent call last):
         conformalforecast.core.errors.SeasonWarning: 1 of 1 forecasts start at a point of ...
     """
+
+
+class FallbackWarning(UserWarning):
+    """A model failed on some series, and its fallback made forecasts under the model's name.
+
+    Examples:
+        >>> import warnings
+        >>> import pandas as pd
+        >>> from statsforecast import StatsForecast
+        >>> from statsforecast.models import AutoETS, Naive
+        >>> from conformalforecast.adapters import StatsForecastAdapter
+        >>> df = pd.DataFrame({"unique_id": "a", "ds": range(3), "y": [1.0, 3.0, 2.0]})
+        >>> sf = StatsForecast([AutoETS()], freq=1, fallback_model=Naive())
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", FallbackWarning)
+        ...     StatsForecastAdapter(sf, df, horizon=1).forecast()  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        conformalforecast.core.errors.FallbackWarning: The fallback Naive made 1 of 1 forecasts ...
+    """
