@@ -20,7 +20,7 @@ def matrix(frame: Frame, columns: Sequence[str]) -> Array:
         return _converted(frame.select(columns))
     except (TypeError, ValueError):
         # The library refuses pd.NA, which is NaN here. For text, `numbers` gives the error.
-        others = [name for name in columns if frame[name].dtype != nw.Categorical]
+        others = [name for name in columns if frame[name].dtype not in (nw.Categorical, nw.Enum)]
         floats = with_arrays(frame, {name: numbers(frame[name]) for name in others})
         return _converted(floats.select(columns))
 

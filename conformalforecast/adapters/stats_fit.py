@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,7 +13,7 @@ import numpy as np
 
 from conformalforecast.adapters.isolation import isolated
 from conformalforecast.adapters.stats_data import StoredFit
-from conformalforecast.adapters.stats_models import can_fit
+from conformalforecast.adapters.stats_models import can_fit, copy_to_fit, has_dependable_band
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import UnsupportedCapability
 from conformalforecast.frames.naming import rounded
@@ -76,6 +77,9 @@ class Fitter:
             except Exception:
                 raise error from None
 
+    def works_on(self, window: Window) -> bool:
+        return _works(partial(self.afresh, window))
+
     def as_stored(self, stored: StoredFit, window: Window) -> tuple[Fit, Array]:
         """Forecast with the user's own fit, unless it was made on other data."""
         own = Window.of(stored.rows.copy(), window.X_future)
@@ -96,7 +100,12 @@ class Fitter:
             return self._read(call(**self._level))
         except Exception as error:
             if self.quantiles and _works(call):
-                raise self._no_intervals(fit, error) from error
+                if not has_dependable_band(fit.model, self.horizon):
+                    raise self._no_intervals(fit, error) from error
+                # Too few values for a band. Most models say so with NaN, but AutoCES raises.
+                values = np.full((self.horizon, 1 + len(self.quantiles)), np.nan)
+                values[:, 0] = call()["mean"]
+                return values
             if fit.is_fitted and window.X is not None and window.X_future is None:
                 raise MissingFuture(*error.args) from error
             raise
@@ -107,8 +116,7 @@ class Fitter:
         return self._read(method(y=y, h=self.horizon, X=X, X_future=X_future, **self._level))
 
     def _attempt(self, model: Any, window: Window, error: str | None = None) -> tuple[Fit, Array]:
-        # The library's `new` would share an estimator among all fits.
-        model = copy.deepcopy(model)
+        model = copy_to_fit(model)
         if can_fit(model):
             fit = Fit(model.fit(y=window.y, X=window.X), error=error)
         else:
@@ -118,7 +126,8 @@ class Fitter:
     def _is_stale(self, fitted: Any, window: Window) -> bool:
         """`sf.forecast` and `sf.cross_validation` replace an object's data but keep its fits.
 
-        They leave no trace, so a fit counts as stale if fitting again keeps giving another answer.
+        They leave no trace, so a fit counts as stale if fitting again gives another answer, and
+        not by chance. Two random fits may well agree, so drawing random numbers counts as chance.
         """
 
         def point(model: Any) -> Array:
@@ -129,7 +138,10 @@ class Fitter:
 
         try:
             again = refitted()
-            return not agree(point(copy.deepcopy(fitted)), again) and agree(again, refitted())
+            if agree(point(copy.deepcopy(fitted)), again):
+                return False
+            state = _random_state()
+            return agree(again, refitted()) and state == _random_state()
         except Exception:
             return False
 
@@ -170,6 +182,10 @@ def agree(first: Array, second: Array) -> bool:
     if (first == second).all():  # The usual case, and far cheaper than what follows.
         return True
     return np.allclose(first, second, rtol=_TOLERANCE, atol=0, equal_nan=True)
+
+
+def _random_state() -> bytes:
+    return pickle.dumps(np.random.get_state())  # noqa: NPY002
 
 
 def _works(call: Callable[[], Any]) -> bool:

@@ -58,6 +58,11 @@ def untrained(model: Any) -> Any:
     return model
 
 
+def copy_to_fit(model: Any) -> Any:
+    """`new` is shallow. The library's models allow for that; a custom one may hold an estimator."""
+    return copy.deepcopy(model) if _is_custom(model) else model.new()
+
+
 def can_fit(model: Any) -> bool:
     return hasattr(model, "fit") and hasattr(model, "predict")
 
@@ -89,7 +94,7 @@ def has_intervals(model: Any, horizon: int) -> bool:
 
 
 def has_dependable_band(model: Any, horizon: int) -> bool:
-    """Whether every forecast comes with a band, at no cost in further fits.
+    """Whether forecasts come with a band, at no cost in further fits.
 
     Conformal intervals fail on a short series, and nothing is known of a custom model's.
     """

@@ -69,7 +69,7 @@ class PanelRun:
                 result = runner(self._task(runner, slice(origin, origin + 1), None))
             except InvalidInput:
                 return None
-            if result.fallbacks or not agree(result.values[0], values[origin]):
+            if result.failure or result.fallbacks or not agree(result.values[0], values[origin]):
                 return None
         return values
 
@@ -86,12 +86,13 @@ class PanelRun:
         for span, result in zip(spans, results, strict=True):
             values[span] = result.values
             errors |= {span.start + number: error for number, error in result.fallbacks.items()}
-            if result.failure and np.isnan(result.values).all():
-                failures.append((origins.length[span.stop - 1], result.failure))
+            if result.failure:
+                length = 0 if result.is_excused else origins.length[span.stop - 1]
+                failures.append((length, result.failure))
             if fits is not None and result.fits:
                 fits[self._key(runner, span)] = result.fits
         if failures:
-            # Only shortness excuses a series, and one as long as those that worked is not short.
+            # Shortness excuses a series too, but one as long as those that worked is not short.
             length, failure = max(failures, key=lambda pair: pair[0])
             worked = origins.length[~np.isnan(values).all(axis=(1, 2))]
             if not len(worked) or length >= np.median(worked):

@@ -45,6 +45,9 @@ class SeriesResult:
     fallbacks: dict[int, str] = field(default_factory=dict)
     """By window, the error that made the fallback step in."""
     failure: Exception | None = None
+    """Why the last window has no forecast."""
+    is_excused: bool = False
+    """Whether, despite that failure, the model works on the whole series."""
 
 
 @dataclass(frozen=True)
@@ -94,15 +97,19 @@ class Runner:
                         if shortcut and shortcut.keeps_parameters:
                             result.fits[shortcut.window] = shortcut.fit
                 except Exception as error:
-                    failure = self._failure(task, window, error)
-                    # A backtest's first windows may just be too short for the model.
-                    if self.refit is None or not np.isnan(result.values).all():
-                        raise failure from error
-                    result.failure, shortcut = failure, None
+                    result.failure, shortcut = self._failure(task, window, error), None
+                    result.failure.__cause__ = error
                 else:
-                    result.values[number] = values
+                    result.values[number], result.failure = values, None
                     if fit.error is not None:
                         result.fallbacks[number] = fit.error
+            if result.failure:
+                # A backtest only loses the windows that fail, unless a forecast would fail too.
+                whole = Window.of(task.rows, window.X_future)
+                result.is_excused = self.refit is not None and self.fitter.works_on(whole)
+                has_values = not np.isnan(result.values).all()
+                if self.refit is None or (has_values and not result.is_excused):
+                    raise result.failure
         if not self.keeps_fits:
             result.fits = {}
         return result

@@ -76,6 +76,7 @@ def test_croston_calibrates_but_has_no_quantiles_even_with_a_fallback():
         ConformalizedQuantileRegression().calibrate_cv(adapter)
 
 
+@pytest.mark.filterwarnings("ignore::conformalforecast.FallbackWarning")
 @pytest.mark.parametrize("refit", [False, True])
 def test_the_fallback_model_steps_in(refit):
     df = cases.plain()
