@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from conformalforecast.adapters import stats_models
@@ -39,11 +38,11 @@ class StatsForecastAdapter(LibraryAdapter):
             ones that statsforecast can read.
         horizon: The number of steps in a forecast.
         freq: Defaults to `sf.freq`.
-        model_name: A model's alias, or a list of them for their mean. Optional with one model.
+        model_name: A model's alias, or a list of them for their mean. By default each is served.
         **columns: `id_col`, `time_col` and `target_col`. They default to those of the fit.
 
     Attributes:
-        model_name: The forecast column: the model's alias, or `"ensemble"` for several.
+        model_name: The forecast column: the model's alias, or `"ensemble"` for a list.
 
     Raises:
         InvalidInput: `sf` is another kind of object, `model_name` does not pick its models,

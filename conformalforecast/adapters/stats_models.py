@@ -98,12 +98,14 @@ def has_dependable_band(model: Any, horizon: int) -> bool:
 
     Conformal intervals fail on a short series, and nothing is known of a custom model's.
     """
-    return (
-        has_intervals(model, horizon)
-        and _conformal_intervals(model) is None
-        and _has_normal_errors(model)
-        and not _is_custom(model)
-    )
+    is_conformal = _conformal_intervals(model) is not None
+    return has_intervals(model, horizon) and not is_conformal and is_standard(model)
+
+
+def is_standard(model: Any) -> bool:
+    """Whether it is the library's own, with normal errors: `forecast` and `forward` forget others."""
+    is_normal = getattr(_inner(model), "distribution", "normal") == "normal"
+    return is_normal and not _is_custom(model)
 
 
 def may_forward(model: Any) -> bool:
@@ -124,7 +126,7 @@ def may_skip_fit(model: Any) -> bool:
     """Whether `forecast` is worth checking: `fit` also works out errors that points do not need."""
     from statsforecast.models import HistoricAverage, RandomWalkWithDrift
 
-    if _is_custom(model) or not _has_normal_errors(model):
+    if not is_standard(model):
         return False
     is_simple = isinstance(model, (HistoricAverage, RandomWalkWithDrift))
     is_simple = is_simple or getattr(model, "only_conformal_intervals", False)
@@ -150,11 +152,6 @@ def _conformal_intervals(model: Any) -> Any:
     if isinstance(_inner(model), (UCM, AutoTBATS, ConformalSeasonalPool, ConstantModel)):
         return None
     return getattr(_inner(model), "prediction_intervals", None)
-
-
-def _has_normal_errors(model: Any) -> bool:
-    """`forecast` and `forward` tend to forget any other `distribution`."""
-    return getattr(_inner(model), "distribution", "normal") == "normal"
 
 
 def _is_custom(model: Any) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from conformalforecast.adapters.isolation import isolated
 from conformalforecast.adapters.origins import Origins, Prediction, progress
 from conformalforecast.adapters.stats_data import StoredFit, StoredFits
 from conformalforecast.adapters.stats_fallbacks import Fallback
@@ -44,10 +45,11 @@ class PanelRun:
         members, fallbacks = [], []
         kept = fits if len(self.origins.panel) <= _MAX_KEPT_FITS else None
         for runner in runners:
-            values = self._by_repeating(runner)
-            if values is None:
-                values, errors = self._by_series(runner, kept)
-                fallbacks += self._fallbacks(runner, errors)
+            with isolated(quiet=runner.is_backtest):
+                values = self._by_repeating(runner)
+                if values is None:
+                    values, errors = self._by_series(runner, kept)
+                    fallbacks += self._fallbacks(runner, errors)
             # The library's forecasts have the precision of its data.
             members.append(values.astype(self.past.dtype, copy=False))
         values = np.stack(members, axis=-1, dtype=np.float64)

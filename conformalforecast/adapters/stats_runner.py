@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from conformalforecast.adapters.isolation import isolated
 from conformalforecast.adapters.stats_data import StoredFit
 from conformalforecast.adapters.stats_fit import Fit, Fitter, MissingFuture, Window, agree
-from conformalforecast.adapters.stats_models import may_forward, may_skip_fit
+from conformalforecast.adapters.stats_models import is_standard, may_forward, may_skip_fit
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput, UnsupportedCapability
 
@@ -68,6 +68,8 @@ class Runner:
     fitter: Fitter
     refit: int | None
     """Windows between fits in a backtest, 0 for one fit. None for a plain forecast."""
+    _confirmed: set[type] = field(default_factory=set, init=False)
+    """The kinds of fit whose shortcut has passed its check on behalf of all series."""
 
     def map(self, tasks: Iterable[SeriesTask], count: int, workers: int) -> Iterator[SeriesResult]:
         if workers <= 1 or count == 1:
@@ -75,48 +77,47 @@ class Runner:
             return
         from concurrent.futures import ProcessPoolExecutor
 
-        with ProcessPoolExecutor(workers, initializer=_one_thread) as pool:
+        with ProcessPoolExecutor(workers, initializer=self._start_worker) as pool:
             yield from pool.map(self, tasks, chunksize=1 + count // (20 * workers))
 
     def __call__(self, task: SeriesTask) -> SeriesResult:
         shape = len(task.lengths), self.fitter.horizon, 1 + len(self.fitter.quantiles)
         result = SeriesResult(np.full(shape, np.nan), task.fits)
         shortcut, is_checked = None, False
-        with isolated(quiet=self.refit is not None):
-            for number in range(len(task.lengths)):
-                window = task.window(number)
-                try:
-                    if shortcut and not self._is_due(task, shortcut, number):
-                        fit, values = self._follow(shortcut, window)
-                    else:
-                        fit, values = self._fit(task, number, window)
-                        if not is_checked and number + 1 < len(task.lengths):
-                            shortcut = self._check(fit, number, window, values)
-                            # One refusal stands for the series, unless it was the fallback's.
-                            is_checked = shortcut is None and fit.error is None
-                        if shortcut and shortcut.keeps_parameters:
-                            result.fits[shortcut.window] = shortcut.fit
-                except Exception as error:
-                    result.failure, shortcut = self._failure(task, window, error), None
-                    result.failure.__cause__ = error
+        for number in range(len(task.lengths)):
+            window = task.window(number)
+            try:
+                if shortcut and not self._is_due(task, shortcut, number):
+                    fit, values = self._follow(shortcut, window)
                 else:
-                    result.values[number], result.failure = values, None
-                    if fit.error is not None:
-                        result.fallbacks[number] = fit.error
-            if result.failure:
-                # A backtest only loses the windows that fail, unless a forecast would fail too.
-                whole = Window.of(task.rows, window.X_future)
-                result.is_excused = self.refit is not None and self.fitter.works_on(whole)
-                has_values = not np.isnan(result.values).all()
-                if self.refit is None or (has_values and not result.is_excused):
-                    raise result.failure
-        if not self.keeps_fits:
+                    fit, values = self._fit(task, number, window)
+                    if not is_checked and number + 1 < len(task.lengths):
+                        shortcut = self._check(fit, number, window, values)
+                        # One refusal stands for the series, unless it was the fallback's.
+                        is_checked = shortcut is None and fit.error is None
+                    if shortcut and shortcut.keeps_parameters:
+                        result.fits[shortcut.window] = shortcut.fit
+            except Exception as error:
+                result.failure, shortcut = self._failure(task, window, error), None
+                result.failure.__cause__ = error
+            else:
+                result.values[number], result.failure = values, None
+                if fit.error is not None:
+                    result.fallbacks[number] = fit.error
+        if result.failure:
+            # A backtest only loses the windows that fail, unless a forecast would fail too.
+            whole = Window.of(task.rows, window.X_future)
+            result.is_excused = self.is_backtest and self.fitter.works_on(whole)
+            has_values = not np.isnan(result.values).all()
+            if not self.is_backtest or (has_values and not result.is_excused):
+                raise result.failure
+        if self.refit != 0:
             result.fits = {}
         return result
 
     @property
-    def keeps_fits(self) -> bool:
-        return self.refit == 0
+    def is_backtest(self) -> bool:
+        return self.refit is not None
 
     def _fit(self, task: SeriesTask, number: int, window: Window) -> tuple[Fit, Array]:
         if task.stored is not None:
@@ -132,13 +133,18 @@ class Runner:
             return None
         # A constant series turns AutoCES into Naive, whose `forecast` is not the model's.
         method = fit.model.forward if forwards else self.fitter.model.forecast
+        if fit.error is None and type(fit.model) in self._confirmed:
+            return _Shortcut(method, fit, number, forwards, keeps_band=True)
         try:
             theirs = self.fitter.call(method, window)
         except Exception:
             return None
         if not agree(theirs[:, 0], values[:, 0]):
             return None
-        return _Shortcut(method, fit, number, forwards, agree(theirs, values))
+        keeps_band = agree(theirs, values)
+        if keeps_band and fit.error is None and is_standard(fit.model):
+            self._confirmed.add(type(fit.model))
+        return _Shortcut(method, fit, number, forwards, keeps_band)
 
     def _follow(self, shortcut: _Shortcut, window: Window) -> tuple[Fit, Array]:
         try:
@@ -184,8 +190,9 @@ class Runner:
             advice = f"So did its fallback, {self.fitter.fallback!r}."
         return InvalidInput(f"{self.fitter.model!r} failed {where}: {error!r}. {advice}")
 
+    def _start_worker(self) -> None:
+        from threadpoolctl import threadpool_limits
 
-def _one_thread() -> None:
-    from threadpoolctl import threadpool_limits
-
-    threadpool_limits(1)
+        threadpool_limits(1)
+        if self.is_backtest:
+            warnings.simplefilter("ignore")

@@ -112,13 +112,9 @@ def test_no_window_sees_its_future(name):
     df, _ = data("numeric")
     column = repr(build(name).models[0])
     cutoff = df.ds.max() - pd.Timedelta(days=H + 1)
-    before, after = (
-        adapt(build(name).fit(each), each)
-        .backtest(WINDOWS)
-        .query("cutoff <= @cutoff", local_dict={"cutoff": cutoff})
-        for each in (df, cases.scaled_after(df, cutoff))
-    )
-    assert_same(before, after, column)
+    changed = df.assign(y=df.y.where(df.ds <= cutoff, df.y + 3))
+    before, after = (adapt(build(name).fit(each), each).backtest(WINDOWS) for each in (df, changed))
+    assert_same(before[before.cutoff <= cutoff], after[after.cutoff <= cutoff], column)
 
 
 @pytest.mark.parametrize("intervals", [None, H, H + 2])
@@ -133,8 +129,8 @@ def test_a_band_that_is_claimed_is_the_librarys_and_auto_needs_none(name, interv
         rtol = 0.5 if name == "ConformalSeasonalPool" else 1e-9
         assert_same(ours, theirs, f"{column}-lo-80", rtol=rtol)
     else:
-        # Four models have a band in `predict` alone, so the library's backtest has none.
-        with pytest.raises(Exception, match=r"prediction_intervals|broadcast"):
+        # Asked of the library's backtest, since some smoothers have a band in `predict` alone.
+        with pytest.raises(Exception, match=r"prediction_intervals|broadcast|_cs"):
             pickle.loads(pickle.dumps(sf)).cross_validation(H, df, level=[80])
     forecast = AutoConformal(level=50).calibrate_cv(adapter, WINDOWS + 2).forecast(X_df=X_df)
     assert_same(forecast, sf.predict(H, X_df), column)
