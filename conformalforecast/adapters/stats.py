@@ -233,10 +233,14 @@ class StatsForecastAdapter(LibraryAdapter):
         if not columns or _LACKS_X_DF.get():
             return None
         given = origins.given_future
-        if given is not None and readable(given, columns) != columns:
+        if given is not None and (found := readable(given, columns)) != columns:
             if not self._reads_exogenous() or not set(columns) & set(given.columns):
                 return None
             require_columns(given, "X_df", columns)
+            raise InvalidInput(
+                f"X_df's {[name for name in columns if name not in found]} hold neither numbers "
+                "nor categories. Give them the types that they have in train_df."
+            )
         return matrix(origins.future(columns), columns).reshape(len(origins), self.horizon, -1)
 
     def _report(self, fallbacks: list[Fallback], call: str, total: int) -> None:

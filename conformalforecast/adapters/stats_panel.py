@@ -84,7 +84,8 @@ class PanelRun:
         tasks = (self._task(runner, span, fits) for span in spans)
         results = progress(runner.map(tasks, len(spans), self.workers), len(spans))
         values = np.empty((len(origins), origins.horizon, 1 + len(runner.fitter.quantiles)))
-        errors, failures = {}, []
+        errors: dict[int, str] = {}
+        failures = []
         for span, result in zip(spans, results, strict=True):
             values[span] = result.values
             errors |= {span.start + number: error for number, error in result.fallbacks.items()}

@@ -142,6 +142,12 @@ def test_a_model_that_turns_out_to_need_x_df_asks_for_it():
         adapt(library(Regression()), priced()[0]).forecast()
 
 
+def test_text_in_x_df_is_refused():
+    df, X_df = priced()
+    with pytest.raises(InvalidInput, match=r"X_df's \['price'\] hold neither"):
+        adapt(library(arima()), df).forecast(X_df=X_df.assign(price="low"))
+
+
 def test_the_columns_of_the_fit_are_the_exogenous_ones():
     df, X_df = priced()
     sf = library(arima()).fit(df)
