@@ -6,6 +6,7 @@ from conformalforecast.core.capabilities import Capability, SupportsQuantiles
 from conformalforecast.core.engine import CalibrationJob, Engine, Outcomes
 from conformalforecast.core.errors import (
     ConformalForecastError,
+    FallbackWarning,
     InsufficientCalibrationSamples,
     InvalidInput,
     OverlapWarning,
@@ -45,6 +46,7 @@ __all__ = [
     "ConformalPID",
     "ConformalizedQuantileRegression",
     "Engine",
+    "FallbackWarning",
     "Forecasts",
     "Inputs",
     "InsufficientCalibrationSamples",
