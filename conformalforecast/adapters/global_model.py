@@ -26,7 +26,7 @@ from conformalforecast.frames.time import Times
 
 # The rows of history and horizon in one call. Larger calls are no faster.
 _ROWS_PER_CALL = 1_000_000
-_MAX_KEPT_FITS = 64
+MAX_KEPT_FITS = 64
 # Stands in for the date of a fit where the user's own model has seen nothing of the windows.
 _AS_IT_IS = -NEVER
 
@@ -44,6 +44,7 @@ class GlobalAdapter(LibraryAdapter):
     """Whether forecasts depend on the other series in the call."""
     _needs_every_series = False
     """Whether a call must hold all series, even those that have not begun."""
+    _TRAINING_ADVICE = ""
 
     @abstractmethod
     def _fit(self, seen: Origins) -> Any:
@@ -90,6 +91,10 @@ class GlobalAdapter(LibraryAdapter):
         if self._fitted is None:
             self._fitted = self._checked_fit(self._whole)
         return self._fitted
+
+    def _older_model(self) -> Any:
+        """The fit that serves the origins for which `_is_unseen` holds."""
+        return self._final_model()
 
     def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
         with self._isolated(quiet=False):
@@ -176,13 +181,13 @@ class GlobalAdapter(LibraryAdapter):
 
     def _model_at(self, date: int, fits: dict[Any, Any]) -> Any:
         if date == _AS_IT_IS:
-            return self._final_model()
+            return self._older_model()
         if date in fits:
             return fits[date]
         panel = self._training_panel()
         seen = Origins.of_all(panel, self.horizon, panel.dates_at(date))
         fitted = self._checked_fit(seen)
-        if len(fits) < _MAX_KEPT_FITS:
+        if len(fits) < MAX_KEPT_FITS:
             fits[date] = fitted
         return fitted
 
@@ -227,7 +232,7 @@ class GlobalAdapter(LibraryAdapter):
         except Exception as error:
             raise InvalidInput(
                 f"Training a copy of {self.model_name} on series of up to {seen.length.max()} rows "
-                f"failed: {error!r}.{self._hint_at_nan()}"
+                f"failed: {error!r}.{self._hint_at_nan()}{self._TRAINING_ADVICE}"
             ) from error
 
     def _checked_predict(
