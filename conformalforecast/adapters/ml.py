@@ -15,7 +15,7 @@ from conformalforecast.adapters import ml_estimators, ml_recipe
 from conformalforecast.adapters.global_model import GlobalAdapter
 from conformalforecast.adapters.library import column_names
 from conformalforecast.adapters.ml_fit import Fit
-from conformalforecast.adapters.ml_search import Search, is_auto
+from conformalforecast.adapters.ml_search import SEARCH_OPTIONS, Search, is_auto
 from conformalforecast.adapters.ml_training import Trainer
 from conformalforecast.adapters.ml_transforms import agree
 from conformalforecast.adapters.origins import Origins, Prediction, central_quantiles
@@ -90,7 +90,8 @@ class MLForecastAdapter(GlobalAdapter):
         **columns: str,
     ) -> None:
         holders = _holders(mlf)
-        self._fit_kwargs = given = ml_recipe.read_fit_kwargs(fit_kwargs, _library_fit(mlf))
+        options = SEARCH_OPTIONS if is_auto(mlf) else ml_recipe.FIT_OPTIONS
+        self._fit_kwargs = given = ml_recipe.read_fit_kwargs(fit_kwargs, options)
         self._quantile_models = _read_quantile_models(quantile_models, list(holders))
         available = [name for name in holders if model_name or name not in self._tails]
         self._is_midpoint = not available and 0.5 not in self._quantile_models
@@ -284,16 +285,6 @@ def _holders(source: Any) -> dict[str, Any]:
     if not (names := ml_estimators.model_names(source)):
         raise InvalidInput("The MLForecast object has no models.")
     return dict.fromkeys(names, source)
-
-
-def _library_fit(source: Any) -> Any:
-    if is_auto(source):
-        from mlforecast.auto import AutoMLForecast
-
-        return AutoMLForecast.fit
-    from mlforecast import MLForecast
-
-    return MLForecast.fit
 
 
 def _grouped(holders: Mapping[str, _Holder]) -> dict[_Holder, list[str]]:

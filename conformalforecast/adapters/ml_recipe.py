@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -22,17 +21,23 @@ from conformalforecast.frames.columns import require_columns
 from conformalforecast.frames.panel import Panel
 
 KEY_OPTIONS = ("id_col", "time_col", "target_col")
+FIT_OPTIONS = (
+    *("static_features", "dropna", "keep_last_n", "max_horizon", "horizons", "horizon_features"),
+    *("horizon_feature_templates", "as_numpy", "weight_col", "models_fit_kwargs"),
+)
 # These arguments of `fit` change no point forecast.
 _WITHOUT_EFFECT = ("prediction_intervals", "fitted", "cache_train_df", "validate_data")
 
 
-def read_fit_kwargs(given: Any, fit: Any) -> dict[str, Any]:
-    """The arguments of this `fit` method that matter, with `max_horizon` as `horizons`."""
+def read_fit_kwargs(given: Any, options: Sequence[str]) -> dict[str, Any]:
+    """The arguments that matter, with `max_horizon` as `horizons`."""
     if given is not None and not isinstance(given, Mapping):
         raise InvalidInput(f"fit_kwargs must be a dict such as {{'dropna': False}}; got {given!r}.")
-    known = [key for key in inspect.signature(fit).parameters if key not in ("self", "df")]
+    known = [*options, *KEY_OPTIONS, *_WITHOUT_EFFECT]
     if unknown := [key for key in given or {} if key not in known]:
-        raise InvalidInput(f"fit_kwargs has {unknown}, but {fit.__qualname__} takes {known}.")
+        raise InvalidInput(
+            f"fit_kwargs has {unknown}, but the object's `fit` takes {list(options)}."
+        )
     found = {key: value for key, value in (given or {}).items() if key not in _WITHOUT_EFFECT}
     for key in ("horizons", "static_features"):
         if isinstance(found.get(key), (str, int)):

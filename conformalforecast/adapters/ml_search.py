@@ -16,8 +16,10 @@ from conformalforecast.adapters.origins import Origins
 from conformalforecast.core.checks import check_count
 
 _DEFAULT_WINDOWS = 2
-# With these, a search would read the trials of the user's study and add its own.
-_STORED_STUDY = ("storage", "study_name", "load_if_exists")
+SEARCH_OPTIONS = (
+    *("n_windows", "h", "num_samples", "step_size", "input_size", "refit", "loss"),
+    *("study_kwargs", "optimize_kwargs", "weight_col"),
+)
 
 
 def is_auto(source: Any) -> bool:
@@ -51,8 +53,7 @@ class Search:
 
     def train(self, seen: Origins, names: Sequence[str], *, is_final: bool) -> Fit:
         """The winner of a search on the rows that are seen."""
-        study = self._options.get("study_kwargs") or {}
-        study = copy.deepcopy({key: study[key] for key in study if key not in _STORED_STUDY})
+        study = _own_study(self._options.get("study_kwargs") or {})
         is_long = seen.length >= self.recipe.warm_up + self.rows_after_warm_up
         frame = self.recipe.training_frame(seen.take(np.flatnonzero(is_long)))
         with _without_trial_logs():
@@ -63,13 +64,17 @@ class Search:
 
 def _with_one_model(auto: Any, name: str) -> Any:
     """A copy whose search touches nothing of the user's."""
-    alone, space, init_config = copy.copy(auto), copy.copy(auto.models[name]), auto.init_config
+    alone, space = copy.copy(auto), copy.copy(auto.models[name])
     space.model = ml_estimators.blank_copy(space.model, name)
     alone.models = {name: space}
-    if init_config is not None:
-        # Trials fit the very transforms that they are given.
-        alone.init_config = lambda trial: copy.deepcopy(init_config(trial))
     return alone
+
+
+def _own_study(study_kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """In the user's storage, a search would read their trials and add its own."""
+    # Optuna ties a sampler to the place of its first study in a storage.
+    dropped = ("storage", "sampler") if study_kwargs.get("storage") else ()
+    return copy.deepcopy({key: value for key, value in study_kwargs.items() if key not in dropped})
 
 
 @contextmanager

@@ -248,13 +248,13 @@ def test_an_unfitted_object_stays_unfitted():
     assert_same(forecast, theirs, "m")
 
 
-def test_a_model_that_predates_the_windows_is_not_retrained(fits):
+def test_a_model_that_is_shown_to_predate_the_windows_is_backtested_at_its_age(fits):
     df = cases.plain()
     mlf = linear(cases.split(df, 20)[0])
     backtest = adapt(mlf, df).backtest(10)
     values = cases.matrix(df)
     SplitConformal(level=50).calibrate(adapt(mlf, df), [values[:, :-H]], values[:, None, -H:])
-    assert len(fits) == 1
+    assert {seen.ds.max() for seen in fits} == {fits[0].ds.max()}
     theirs = mlf.predict(H, new_df=cases.split(df)[0])
     assert_same(backtest[backtest.cutoff == backtest.cutoff.max()], theirs, "m")
 
