@@ -21,7 +21,7 @@ from conformalforecast.core.arrays import Array, run_starts, split_by
 from conformalforecast.core.errors import InsufficientCalibrationSamples, InvalidInput
 from conformalforecast.core.history import NEVER
 from conformalforecast.frames.columns import Frame, factorize
-from conformalforecast.frames.panel import in_backend_of
+from conformalforecast.frames.panel import Panel, in_backend_of
 from conformalforecast.frames.time import Times
 
 # The rows of history and horizon in one call. Larger calls are no faster.
@@ -29,6 +29,16 @@ _ROWS_PER_CALL = 1_000_000
 MAX_KEPT_FITS = 64
 # Stands in for the date of a fit where the user's own model has seen nothing of the windows.
 _AS_IT_IS = -NEVER
+
+
+def zoned_like(times: Any, panel: Panel) -> Any:
+    """A pandas Index of a library's stored times. It turns the zoned times of polars into bare UTC."""
+    import pandas as pd
+
+    own = panel.row_times.distinct
+    is_bare = isinstance(times, pd.DatetimeIndex) and times.tz is None
+    is_zoned = isinstance(own, pd.DatetimeIndex) and own.tz is not None
+    return times.tz_localize("UTC") if is_bare and is_zoned else times
 
 
 class GlobalAdapter(LibraryAdapter):
@@ -81,7 +91,9 @@ class GlobalAdapter(LibraryAdapter):
         elif last_times is not None:
             native = pd.Series(last_times) if isinstance(last_times, pd.Index) else last_times
             column = nw.from_native(native, series_only=True).alias(self._names.time)
-            self._trained_until = Times.read(column).distinct.max()
+            self._trained_until = zoned_like(
+                Times.read(column).distinct, self._training_panel()
+            ).max()
 
     @cached_property
     def _whole(self) -> Origins:

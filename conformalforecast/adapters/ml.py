@@ -268,7 +268,7 @@ class MLForecastAdapter(GlobalAdapter):
             if len(rows):
                 able = origins.take(rows)
                 found = self._by_origin(fit.predict(able, names), able, names)
-                values[np.ix_(rows, fit.recipe.steps)] = found
+                values[rows[:, None], fit.recipe.steps] = found
         return np.moveaxis(values, -1, 0)
 
 
@@ -301,9 +301,9 @@ def _changed(fits: _Fits, **fields: Any) -> _Fits:
 
 
 def _checked_rows(origins: Origins) -> Array:
-    """Some origins of the middle window, which both earlier and later ones could disturb."""
-    windows = np.unique(origins.window)
-    rows = np.flatnonzero(origins.window == windows[(len(windows) - 1) // 2])
+    """Some origins of a middle cutoff, which both earlier and later ones could disturb."""
+    middle = np.sort(origins.dates)[(len(origins) - 1) // 2]
+    rows = np.flatnonzero(origins.dates == middle)
     return rows[:: max(len(rows) // _CHECKED_SERIES, 1)]
 
 

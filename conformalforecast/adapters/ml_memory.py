@@ -11,6 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from conformalforecast.adapters import ml_transforms
+from conformalforecast.adapters.global_model import zoned_like
 from conformalforecast.adapters.isolation import isolated
 from conformalforecast.adapters.ml_recipe import private_copy
 from conformalforecast.adapters.origins import Origins
@@ -41,10 +42,10 @@ class Memory:
         import pandas as pd
 
         panel = self.whole.panel
-        times, last = panel.row_times, pd.Index(self.mlf.ts.last_dates.to_numpy())
-        if isinstance(last, pd.DatetimeIndex) and last.tz is None and self._is_zoned:
-            # mlforecast turns the zoned times of polars into bare UTC.
-            last = last.tz_localize("UTC")
+        times, last = (
+            panel.row_times,
+            zoned_like(pd.Index(self.mlf.ts.last_dates.to_numpy()), panel),
+        )
         codes = np.where(self.positions < 0, -1, times.distinct.get_indexer(last)[self.positions])
         rows = np.flatnonzero(times.codes == np.repeat(codes, panel.by_row.lengths))
         series = np.searchsorted(panel.by_row.offsets, rows, side="right") - 1
@@ -93,10 +94,6 @@ class Memory:
         keys = nw.from_native(self.mlf.make_future_dataframe(origins.horizon), eager_only=True)
         given = in_backend_of(take_rows(origins.future(ahead).select(ahead), rows), keys)
         return keys.with_columns(given[name] for name in ahead).to_native()
-
-    @property
-    def _is_zoned(self) -> bool:
-        return getattr(self.whole.panel.row_times.distinct, "tz", None) is not None
 
     @property
     def _actuals(self) -> Array:

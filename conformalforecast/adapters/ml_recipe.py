@@ -205,7 +205,8 @@ def private_copy(mlf: Any) -> Any:
 
 
 def has_read_data(ts: Any) -> bool:
-    return hasattr(ts, "features_order_")
+    """Whether it holds the settings of a fit. `MLForecast.from_cv` leaves only some of them."""
+    return hasattr(ts, "max_horizon")
 
 
 def _remembered(mlf: Any) -> tuple[dict[str, Any], dict[str, Any]]:

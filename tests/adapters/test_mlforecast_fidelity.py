@@ -17,6 +17,7 @@ from mlforecast import MLForecast
 from mlforecast import lag_transforms as lags
 from mlforecast import target_transforms as targets
 from mlforecast.auto import AutoMLForecast, AutoModel
+from mlforecast.lgb_cv import LightGBMCV
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, Ridge
@@ -207,6 +208,13 @@ def test_an_unfitted_object_is_trained_with_fit_kwargs():
     assert_same(adapter.backtest(4), cross_validation(new(), df, **options), "m")
 
 
+def test_an_object_from_lightgbm_cv_is_served():
+    search = LightGBMCV("D", lags=[1, 7])
+    search.fit(DF, 1, H, num_iterations=2, params={"verbose": -1, "n_jobs": 1}, verbose_eval=False)
+    mlf = MLForecast.from_cv(search)
+    assert_same(adapt(mlf).forecast(), mlf.fit(DF).predict(H), "LGBMRegressor")
+
+
 def stopping(validation):
     """A fitted object that stops early on the features of a frame, and the arguments of its fit."""
     mlf = new(lightgbm().set_params(n_estimators=40, learning_rate=0.6))
@@ -298,6 +306,13 @@ def days_since_first(dates):
 @pytest.mark.parametrize("options", [{"model": Shrunk()}, {"date_features": [days_since_first]}])
 def test_windows_are_not_stacked_where_that_changes_the_answer(options):
     assert_same(adapt(new(**options).fit(DF)).backtest(4), cross_validation(new(**options)), "m")
+
+
+def test_series_that_end_on_other_dates_do_not_share_a_call_where_that_would_leak():
+    def backtest(df):
+        return adapt(new(Shrunk()), df).backtest(1)
+
+    cases.assert_no_leak(backtest, cases.plain((60, 59)), cases.START + pd.Timedelta(days=55), "m")
 
 
 def test_stacked_windows_take_one_call_and_one_check(calls):
