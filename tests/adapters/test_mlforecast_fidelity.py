@@ -84,6 +84,17 @@ def test_the_forecast_after_update_is_the_users(options):
     assert_same(adapt(mlf, df[df.unique_id == "b"]).forecast(), theirs[H : 2 * H], "m", rtol=0)
 
 
+def test_a_backtest_keeps_the_differences_that_its_fit_chose():
+    start = DF.ds.max() - pd.Timedelta(days=H + 20)
+    df = DF.assign(y=DF.y + 2 * (DF.ds - start).dt.days.clip(lower=0))
+    mlf = new(target_transforms=[targets.AutoDifferences(1)])
+    backtest = adapt(mlf, df).backtest(2, step_size=20)
+    last, history = backtest[backtest.cutoff > start], cases.split(df)[0]
+    mlf.fit(df[df.ds <= start]).update(history[history.ds > start])
+    assert_same(last, mlf.predict(H), "m")
+    assert not np.allclose(last.m, mlf.predict(H, new_df=history).m)
+
+
 def test_a_short_keep_last_n_shortens_the_forecasts_history():
     mlf = new(lag_transforms={1: [lags.RollingMean(20, 1)]}).fit(DF, keep_last_n=8)
     assert_same(adapt(mlf).forecast(), mlf.predict(H), "m", rtol=0)

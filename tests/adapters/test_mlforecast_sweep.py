@@ -24,7 +24,7 @@ WINDOWS, STEP = 2, 4
 STATISTICS = {"Mean": (), "Std": (), "Min": (), "Max": (), "Quantile": (0.3,)}
 WINDOWED = {
     **{f"Rolling{name}": (*first, 5) for name, first in STATISTICS.items()},
-    **{f"SeasonalRolling{name}": (*first, 7, 2) for name, first in STATISTICS.items()},
+    **{f"SeasonalRolling{name}": (*first, 6, 2) for name, first in STATISTICS.items()},
     **{f"Expanding{name}": first for name, first in STATISTICS.items()},
     "ExponentiallyWeightedMean": (0.2,),
 }
