@@ -93,7 +93,7 @@ def data(columns):
         y=df.y + 3 * (offer == "half") + day * (df.unique_id == "d"),
         offer=pd.Categorical(offer, ["none", "half", "gift"]),
         region=pd.Categorical(np.where(df.unique_id < "c", "south", "north")),
-        shift=day % 2,
+        shift=day // 12 % 2,
     )
     return df[["unique_id", "ds", "y", *columns]]
 
