@@ -21,14 +21,24 @@ from conformalforecast.core.arrays import Array, run_starts, split_by
 from conformalforecast.core.errors import InsufficientCalibrationSamples, InvalidInput
 from conformalforecast.core.history import NEVER
 from conformalforecast.frames.columns import Frame, factorize
-from conformalforecast.frames.panel import in_backend_of
+from conformalforecast.frames.panel import Panel, in_backend_of
 from conformalforecast.frames.time import Times
 
 # The rows of history and horizon in one call. Larger calls are no faster.
 _ROWS_PER_CALL = 1_000_000
-_MAX_KEPT_FITS = 64
+MAX_KEPT_FITS = 64
 # Stands in for the date of a fit where the user's own model has seen nothing of the windows.
 _AS_IT_IS = -NEVER
+
+
+def zoned_like(times: Any, panel: Panel) -> Any:
+    """A pandas Index of a library's stored times. It turns the zoned times of polars into bare UTC."""
+    import pandas as pd
+
+    own = panel.row_times.distinct
+    is_bare = isinstance(times, pd.DatetimeIndex) and times.tz is None
+    is_zoned = isinstance(own, pd.DatetimeIndex) and own.tz is not None
+    return times.tz_localize("UTC") if is_bare and is_zoned else times
 
 
 class GlobalAdapter(LibraryAdapter):
@@ -44,6 +54,7 @@ class GlobalAdapter(LibraryAdapter):
     """Whether forecasts depend on the other series in the call."""
     _needs_every_series = False
     """Whether a call must hold all series, even those that have not begun."""
+    _TRAINING_ADVICE = ""
 
     @abstractmethod
     def _fit(self, seen: Origins) -> Any:
@@ -80,7 +91,9 @@ class GlobalAdapter(LibraryAdapter):
         elif last_times is not None:
             native = pd.Series(last_times) if isinstance(last_times, pd.Index) else last_times
             column = nw.from_native(native, series_only=True).alias(self._names.time)
-            self._trained_until = Times.read(column).distinct.max()
+            self._trained_until = zoned_like(
+                Times.read(column).distinct, self._training_panel()
+            ).max()
 
     @cached_property
     def _whole(self) -> Origins:
@@ -90,6 +103,10 @@ class GlobalAdapter(LibraryAdapter):
         if self._fitted is None:
             self._fitted = self._checked_fit(self._whole)
         return self._fitted
+
+    def _older_model(self) -> Any:
+        """The fit that serves the origins for which `_is_unseen` holds."""
+        return self._final_model()
 
     def _forecast(self, origins: Origins, quantiles: Sequence[float]) -> Prediction:
         with self._isolated(quiet=False):
@@ -176,13 +193,13 @@ class GlobalAdapter(LibraryAdapter):
 
     def _model_at(self, date: int, fits: dict[Any, Any]) -> Any:
         if date == _AS_IT_IS:
-            return self._final_model()
+            return self._older_model()
         if date in fits:
             return fits[date]
         panel = self._training_panel()
         seen = Origins.of_all(panel, self.horizon, panel.dates_at(date))
         fitted = self._checked_fit(seen)
-        if len(fits) < _MAX_KEPT_FITS:
+        if len(fits) < MAX_KEPT_FITS:
             fits[date] = fitted
         return fitted
 
@@ -227,7 +244,7 @@ class GlobalAdapter(LibraryAdapter):
         except Exception as error:
             raise InvalidInput(
                 f"Training a copy of {self.model_name} on series of up to {seen.length.max()} rows "
-                f"failed: {error!r}.{self._hint_at_nan()}"
+                f"failed: {error!r}.{self._hint_at_nan()}{self._TRAINING_ADVICE}"
             ) from error
 
     def _checked_predict(
