@@ -47,5 +47,7 @@ def test_without_any_actuals_the_message_says_so():
     bare = CV.drop(columns="y")
     with pytest.raises(cf.InvalidInput, match=r"cv_df has no column 'y'. Its"):
         cf.SplitConformal().calibrate_frame(bare)
+    with pytest.raises(cf.InvalidInput, match="history has no column 'y'"):
+        cf.SplitConformal().calibrate_frame(bare, history=DF.drop(columns="y"))
     with pytest.raises(cf.InvalidInput, match=r"history has none of its actuals.*'s00'"):
         cf.SplitConformal().calibrate_frame(bare, history=DF[DF["ds"] < CV["ds"].min()])

@@ -126,7 +126,7 @@ def test_conformalizing_the_calibration_frame_warns():
             lambda f: f.assign(unique_id=f["unique_id"].mask(f.index == 3, "a ")),
             "only by the spaces",
         ),
-        (lambda f: f.drop(columns="y"), "no column 'y'"),
+        (lambda f: f.drop(columns="ds"), "no column 'ds'"),
         (
             lambda f: f.assign(unique_id=f["unique_id"].mask(f.index == 3)),
             "'unique_id' is empty in row 3",
@@ -158,8 +158,6 @@ def test_wrong_frequencies_and_mixed_zones():
         fitted.conformalize(
             pd.concat([future, retyped(future, lambda t: t + pd.Timedelta(days=3))])
         )
-    with pytest.raises(cf.InvalidInput, match=r"\['m', 'other'\]"):
-        SplitConformal().calibrate_frame(cv.assign(other=1.0))
 
 
 def test_absurd_sizes_are_refused_before_allocating():

@@ -33,7 +33,7 @@ def test_it_learns_what_the_forecaster_missed_and_leaves_the_point_alone():
     )
     assert auto.marginal_coverage == pytest.approx(0.9, abs=0.03)
     assert auto.msis < 0.6 * split.msis
-    assert_array_equal(auto._intervals.point, holdout["m"])
+    assert_array_equal(auto._best.intervals.point, holdout["m"])
 
 
 def test_a_promotion_column_is_used_when_present_and_done_without_when_not():
