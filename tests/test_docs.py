@@ -7,6 +7,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import nbformat
+import numpy as np
 import pretrained
 import pytest
 from nbclient import NotebookClient
@@ -47,7 +48,7 @@ def test_docstring_examples(path, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     pretrained.require_those_in(path.read_text("utf-8"), monkeypatch)
     module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
-    result = doctest.testmod(module)
+    result = doctest.testmod(module, extraglobs={"np": np})
     assert (result.failed, result.attempted > 0) == (0, True)
 
 
