@@ -1,6 +1,7 @@
 """The manual's recipes, on the real libraries. `make recipes` installs those and runs this."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +14,19 @@ from conformalforecast.diagnostics import compare, evaluate_frame
 
 pytestmark = pytest.mark.recipes
 PAGE = (Path(__file__).parents[1] / "docs" / "recipes.md").read_text("utf-8")
-SETUP, *RECIPES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 NEXT_YEAR = pd.date_range("1961-01", periods=12, freq="MS")
 TEXTBOOK = cf.SplitConformal(level=80, pooling="series")
 
 
+def blocks(text):
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
+@cache
 def run(library):
-    names = {}
-    (recipe,) = (block for block in RECIPES if f"from {library}" in block)
-    exec(SETUP + recipe, names)
+    names, section = {}, PAGE.lower().index(f"\n## {library}")
+    setup = blocks(PAGE)[0]
+    exec("".join([setup, *blocks(PAGE[section:].split("\n## ")[1])]), names)
     return names
 
 
@@ -45,6 +50,18 @@ def test_a_recipe_bounds_next_year(library, model):
     lower, upper = result[f"{model}-lo-90"], result[f"{model}-hi-90"]
     assert ((lower < likely) & (likely < upper)).mean() >= 0.75
     assert (upper - lower < 0.4 * likely).all()
+
+
+@pytest.mark.parametrize("library", ["darts", "sktime"])
+def test_several_series(library):
+    fitted = run(library)[f"{library}_panel"]
+    future = pd.DataFrame({"ds": NEXT_YEAR, "model": 450.0})
+    north, south = (
+        fitted.conformalize(future.assign(unique_id=name, model=size * future["model"]))
+        for name, size in (("north", 1), ("south", 2))
+    )
+    widths = [(result["model-hi-90"] - result["model-lo-90"]).mean() for result in (north, south)]
+    assert widths[1] / widths[0] == pytest.approx(2, rel=0.2)
 
 
 def test_prophets_own_band_is_scored_and_compared():

@@ -500,8 +500,8 @@ class Calibrator:
     def _forecaster_of(self, model: str) -> ForecasterAdapter:
         if self.forecaster is None:
             raise UnsupportedOperation(
-                "This calibrator has no forecaster. Pass one to `load`, or give your own forecasts "
-                "to `conformalize` or `interval`."
+                "This calibrator has no forecaster. Attach one with `using`, or give your own forecasts: "
+                "as `forecast_df`, such as to `conformalize` or `explain`, or as arrays to `interval`."
             )
         return self.forecaster._by_model()[model]
 

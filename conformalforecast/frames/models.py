@@ -60,7 +60,12 @@ def find_models(
         found = [name for name in found if name not in covariates] or found
         if need_quantiles and not given:
             found = [name for name in found if quantile_columns(columns, name)] or found
-        models = choose_models(None, found or [_UNNAMED] * bool(loose))
+        if not (found or loose):
+            raise InvalidInput(
+                f"None of the columns {columns} holds forecasts. If the forecasts bear the name of the "
+                "actuals, rename them. If they are not numbers, convert them."
+            )
+        models = found or [_UNNAMED]
     else:
         named = _listed(requested)
         present = [m for m in named if m in columns or quantile_columns(columns, str(m))]

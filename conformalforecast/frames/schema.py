@@ -128,6 +128,11 @@ class Schema:
 
     def for_method(self, inputs: Inputs, model: str, available: Sequence[str]) -> Schema:
         """Reading these inputs, and the optional ones among the available columns."""
+        if model in self.names.keys:
+            raise InvalidInput(
+                f"{model!r} names the actuals or a key, so it cannot name a forecast too. Rename the "
+                "forecast column."
+            )
         optional = tuple(name for name in inputs.optional_columns if name in available)
         inputs = replace(inputs, columns=inputs.columns + optional, optional_columns=())
         return replace(self, model=model, inputs=inputs, named_covariates=inputs.covariates or ())

@@ -59,7 +59,7 @@ def open_frame(
         levels = {column: native.index.names[level] for column, level in positions.items()}
         native = native.copy(deep=False)
         for column, level in positions.items():
-            native[column] = native.index.get_level_values(level)
+            native[column] = native.index.get_level_values(level).infer_objects()
             if column == names.time and hasattr(native[column].dtype, "freq"):
                 periods[column] = native[column].dtype.freq
     frame = read_frame(native, name)

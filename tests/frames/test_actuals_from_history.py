@@ -43,6 +43,13 @@ def test_a_series_is_the_forecast():
     assert_array_equal(bounds_of(found, 90, "model"), bounds_of(expected))
 
 
+def test_forecasts_are_never_scored_against_themselves():
+    cv = CV[["unique_id", "ds", "cutoff", "m"]].rename(columns={"m": "y"})
+    for model in (None, "y", ["y"]):
+        with pytest.raises(cf.InvalidInput, match=r"[Rr]ename"):
+            cf.SplitConformal().calibrate_frame(cv, model, history=DF)
+
+
 def test_without_any_actuals_the_message_says_so():
     bare = CV.drop(columns="y")
     with pytest.raises(cf.InvalidInput, match=r"cv_df has no column 'y'. Its"):
