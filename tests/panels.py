@@ -82,6 +82,16 @@ def split_backtest(df, holdout, horizon=3, **options):
     ), cv[cv["cutoff"] >= end]
 
 
+def count_frames(series=30):
+    """Slow and fast demand, with a backtest and a holdout of its recent mean, and a band around that."""
+    rng = np.random.default_rng(0)
+    rates = np.geomspace(0.1, 4, series)
+    df = long_frame({f"s{i:03}": rng.poisson(rate, 60) for i, rate in enumerate(rates)})
+    means = df.assign(y=df.groupby("unique_id")["y"].transform(lambda y: y.ewm(alpha=0.1).mean()))
+    frames = split_backtest(means, 15)
+    return df, *(frame.drop(columns="y").merge(df, how="left") for frame in frames)
+
+
 def last_window(cv):
     """The newest window of each series, as a forecast frame without actuals."""
     newest = cv["cutoff"] == cv.groupby("unique_id", observed=True)["cutoff"].transform("max")

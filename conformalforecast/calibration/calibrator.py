@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,9 +14,12 @@ from conformalforecast.adapters.base import ForecasterAdapter
 from conformalforecast.calibration import monitoring, saving
 from conformalforecast.calibration.fitted import Change, FittedModel, PredictionResult
 from conformalforecast.calibration.options import Options
+from conformalforecast.calibration.reading import Reading
+from conformalforecast.calibration.reorder import reorder_points
 from conformalforecast.calibration.request import Request
+from conformalforecast.calibration.simulation import simulate
 from conformalforecast.core.arrays import Array
-from conformalforecast.core.checks import check_between
+from conformalforecast.core.checks import check_between, check_count
 from conformalforecast.core.errors import InvalidInput, SaveConflict, UnsupportedOperation
 from conformalforecast.frames.columns import by_model, from_pandas, one_below_another, side_by_side
 from conformalforecast.frames.models import require_models
@@ -245,17 +248,106 @@ class Calibrator:
             >>> print(why["width"].item(), why["reason"].item())
             4.0 SplitConformal set the band from this series' own past errors.
         """
-        is_forecast = forecast_df is None and history is None
-        if not is_forecast and (forecast_df is None or df is not None or X_df is not None):
-            raise InvalidInput("`history` goes with `forecast_df`, and `df` and `X_df` without it.")
-        require_models(forecast_df, self.models)
-        found = {}
-        for name, model in self._models.items():
-            if is_forecast:
-                reading = model.read_forecast(self._forecaster_of(name), df, X_df)
-            else:
-                reading = model.read_frame(forecast_df, history)
-            found[name] = model.explain(reading)
+        readings = self._readings(forecast_df, history, df, X_df)
+        return one_below_another({model.name: model.explain(it) for model, it in readings})
+
+    def simulate(
+        self,
+        forecast_df: Any = None,
+        n_paths: int = 100,
+        *,
+        seed: int = 0,
+        history: Any = None,
+        df: Any = None,
+        X_df: Any = None,
+    ) -> Any:
+        """Draw scenarios of the future. It changes nothing.
+
+        Each step's values follow its calibrated distribution. Paths with one `sample_id` move
+        together, across steps and series, as the backtest's errors did.
+
+        Args:
+            forecast_df: As for `explain`.
+            n_paths: The number of paths for each series.
+            seed: The same seed and forecasts give the same paths.
+            history: As for `conformalize`.
+            df: As for `forecast`.
+            X_df: As for `forecast`.
+
+        Returns:
+            Ids, dates, `sample_id` and a column for each model, sorted by id, path and date. A series
+            with several cutoffs has those too. The values are of single steps, even with
+            `cumulative=True`.
+
+        Raises:
+            InsufficientCalibrationSamples: A series has too few scores for a distribution.
+            InvalidInput: A frame, `n_paths` or `seed` is malformed, or the result would be too large.
+            UnsupportedOperation: The calibrator is joint, or was fitted on arrays.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast import SplitConformal
+            >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(99), "ds": range(1, 100)})
+            >>> fitted = SplitConformal().calibrate_frame(cv_df.assign(y=range(1, 100), m=0.0))
+            >>> forecast_df = pd.DataFrame({"unique_id": ["a"], "ds": 100, "m": 500.0})
+            >>> paths = fitted.simulate(forecast_df, n_paths=10_000)
+            >>> list(paths.columns), round(float(paths["m"].between(410, 590).mean()), 1)
+            (['unique_id', 'ds', 'sample_id', 'm'], 0.9)
+        """
+        count, seed = check_count(n_paths, "n_paths"), check_count(seed, "seed", least=0)
+        readings = self._readings(forecast_df, history, df, X_df)
+        return side_by_side([simulate(model, it, count, seed) for model, it in readings])
+
+    def reorder_points(
+        self,
+        policy_df: Any,
+        forecast_df: Any = None,
+        *,
+        history: Any = None,
+        df: Any = None,
+        X_df: Any = None,
+    ) -> Any:
+        """The stock at which to reorder each item, after `cumulative=True`. It changes nothing.
+
+        It is the quantile of total demand over the item's lead time, at its service level. Where demand
+        is never negative, a longer lead time or a higher service level never gives less.
+
+        Args:
+            policy_df: Ids, `lead_time` in steps, and `service_level`: the chance in percent that stock
+                lasts. An item may have several rows.
+            forecast_df: As for `explain`, with one forecast for each item.
+            history: As for `conformalize`.
+            df: As for `forecast`.
+            X_df: As for `forecast`.
+
+        Returns:
+            The rows of `policy_df`, with `expected_demand`, which is the total of the forecasts, the
+            `reorder_point`, and their difference, `safety_stock`. Several models come one below another.
+
+        Raises:
+            InsufficientCalibrationSamples: The scores are too few for a service level.
+            InvalidInput: A frame is malformed, an item has no forecast, or a lead time is longer than
+                the horizon.
+            UnsupportedOperation: The calibrator is not cumulative, is joint, or was fitted on arrays.
+
+        Examples:
+            >>> import pandas as pd
+            >>> from conformalforecast import SplitConformal
+            >>> cv_df = pd.DataFrame({"unique_id": "a", "cutoff": range(19), "ds": range(1, 20)})
+            >>> method = SplitConformal(cumulative=True, side="upper")
+            >>> fitted = method.calibrate_frame(cv_df.assign(y=range(1, 20), m=10.0))
+            >>> policy_df = pd.DataFrame({"unique_id": ["a"], "lead_time": 1, "service_level": 95})
+            >>> forecast_df = pd.DataFrame({"unique_id": ["a"], "ds": 20, "m": 12.0})
+            >>> fitted.reorder_points(policy_df, forecast_df).iloc[:, 3:]
+               expected_demand  reorder_point  safety_stock
+            0             12.0           21.0           9.0
+        """
+        if not self.method.cumulative:
+            raise UnsupportedOperation(
+                "A reorder point bounds total demand over a lead time. Calibrate with cumulative=True."
+            )
+        readings = self._readings(forecast_df, history, df, X_df)
+        found = {model.name: reorder_points(model, it, policy_df) for model, it in readings}
         return one_below_another(found)
 
     def added_columns(self, quantiles: Sequence[float] = (), *, level: Levels = None) -> list[str]:
@@ -497,6 +589,20 @@ class Calibrator:
             )
         return self._first
 
+    def _readings(
+        self, forecast_df: Any, history: Any, df: Any, X_df: Any
+    ) -> Iterator[tuple[FittedModel, Reading]]:
+        """Each model's forecasts: those of the frame, or without one the forecaster's."""
+        is_forecast = forecast_df is None and history is None
+        if not is_forecast and (forecast_df is None or df is not None or X_df is not None):
+            raise InvalidInput("`history` goes with `forecast_df`, and `df` and `X_df` without it.")
+        require_models(forecast_df, self.models)
+        for name, model in self._models.items():
+            if is_forecast:
+                yield model, model.read_forecast(self._forecaster_of(name), df, X_df)
+            else:
+                yield model, model.read_frame(forecast_df, history)
+
     def _forecaster_of(self, model: str) -> ForecasterAdapter:
         if self.forecaster is None:
             raise UnsupportedOperation(
@@ -532,7 +638,7 @@ def load(path: str | os.PathLike[str], forecaster: ForecasterAdapter | None = No
         [9.0, 11.0]
     """
     method, models, edition = saving.load(path)
-    fitted = Calibrator(method, {model.schema.model: model for model in models})
+    fitted = Calibrator(method, {model.name: model for model in models})
     fitted._editions[Path(path).resolve()] = edition
     return fitted.using(forecaster)
 

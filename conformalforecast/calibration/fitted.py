@@ -22,6 +22,7 @@ from conformalforecast.calibration.request import Request
 from conformalforecast.core.alignment import locate
 from conformalforecast.core.arrays import Array, grown, take_or, take_steps
 from conformalforecast.core.distribution import Distribution, Issued
+from conformalforecast.core.domain import Domain
 from conformalforecast.core.engine import Outcomes
 from conformalforecast.core.errors import (
     InvalidInput,
@@ -74,10 +75,19 @@ class FittedModel:
     ledger: Ledger
     paths: ErrorPaths | None
     """None where the engine keeps the whole backtest, or where there are no dates."""
+    domain: Domain
+
+    @property
+    def name(self) -> str:
+        return self.schema.model
 
     @property
     def horizon(self) -> int:
         return self.ledger.horizon
+
+    @property
+    def series_scored(self) -> int:
+        return len(self.evidence.counts)
 
     @property
     def borrowed_ids(self) -> list[Any]:
@@ -111,8 +121,8 @@ class FittedModel:
         return Reading.of_forecaster(schema, self.past, self.ledger, forecaster, df, X_df)
 
     def conformalize(self, reading: Reading, request: Request) -> tuple[Any, Change]:
-        schema, distribution = reading.schema, self._distribution(reading.forecasts, reading.seen)
-        bounds, values = request.answer(distribution, schema, len(self.evidence.counts))
+        schema, distribution = reading.schema, self.distribution(reading.forecasts, reading.seen)
+        bounds, values = request.answer(distribution, schema, self.series_scored)
         issued = distribution.issued
         columns = reading.columns(
             request.tables(schema.model, issued.forecasts.point, bounds, values)
@@ -123,7 +133,7 @@ class FittedModel:
         result = reading.result(shown, columns)
         if reading.overrun.extra:
             issued = issued.take(slice(reading.overrun.count))
-        self._warn_about(issued.forecasts, schema, request)
+        self.warn_about(issued.forecasts, schema, request)
 
         now, past = reading.now, reading.past
 
@@ -138,6 +148,9 @@ class FittedModel:
     def explain(self, reading: Reading) -> Any:
         scaled, names = self._scaled(reading.forecasts, reading.seen), reading.schema.names
         tables = self.engine._explanation(scaled, reading.seen)
+        if not self.domain.is_plain:
+            widest = self.distribution(reading.forecasts, reading.seen).issued.bounds[:, :, -1]
+            tables |= self.engine._interval_columns(widest, tables.get("median", scaled.point))
         explained = np.stack([tables["lower"], tables["upper"]], axis=-1)
         if own_columns.has_lost_inputs(reading, self.method, self.ledger, explained):
             raise InvalidInput(
@@ -216,9 +229,9 @@ class FittedModel:
             past = past.merged(Past(errors=History.of_errors(whole)))
         forecasts, overrun = Overrun.fold(whole, self.horizon, self.method.cumulative)
         if not engine.ADAPTS:
-            return self._distribution(forecasts, past).issued, overrun
+            return self.distribution(forecasts, past).issued, overrun
         prepared = engine._prepare(self._scaled(forecasts, past), past)
-        bounds, medians = replay(copy.deepcopy(engine), prepared)
+        bounds, medians = replay(copy.deepcopy(engine), prepared, domain=self.domain)
         return Issued(prepared, bounds, {}, medians), overrun
 
     def overlaps(self, forecasts: Forecasts) -> Array:
@@ -247,13 +260,14 @@ class FittedModel:
     def _scaled(self, forecasts: Forecasts, past: Past) -> ScaledForecasts:
         return self.engine.scaled(self.method.scorer.targets(forecasts), past)
 
-    def _distribution(self, forecasts: Forecasts, past: Past) -> Distribution:
+    def distribution(self, forecasts: Forecasts, past: Past) -> Distribution:
         """The distribution of each forecast. Nothing after a row's origin is read from `past`."""
         distribution = self.engine._distribution(self._scaled(forecasts, past), past)
+        issued = distribution.issued.within(self.domain)
         # The engine's intervals stand for the method's levels, at whatever rates it worked them out.
-        return replace(distribution, scorer=self.method.scorer)
+        return replace(distribution, scorer=self.method.scorer, issued=issued, domain=self.domain)
 
-    def _warn_about(self, forecasts: Forecasts, schema: Schema, request: Request) -> None:
+    def warn_about(self, forecasts: Forecasts, schema: Schema, request: Request) -> None:
         if overlapping := int(self.overlaps(forecasts).sum()):
             warnings.warn(
                 f"{overlapping:,} of {len(forecasts):,} forecasts overlap actuals that the "
@@ -306,8 +320,8 @@ class FittedModel:
     def _on_arrays(
         self, schema: Schema, forecasts: Forecasts, past: Past, series: int
     ) -> PredictionResult:
-        distribution, request = self._distribution(forecasts, past), Request.read(self.method)
-        bounds, _ = request.answer(distribution, schema, len(self.evidence.counts))
+        distribution, request = self.distribution(forecasts, past), Request.read(self.method)
+        bounds, _ = request.answer(distribution, schema, self.series_scored)
         bounds = bounds.astype(forecasts.point.dtype, copy=False)
         bounds = bounds.reshape(series, -1, *bounds.shape[1:])
         bounds = bounds if len(request.levels) > 1 else bounds[..., 0, :]
@@ -316,7 +330,7 @@ class FittedModel:
 
     def _update(self, forecasts: Forecasts) -> None:
         """Issue one forecast a series, and judge all its steps at once."""
-        engine, issued = self.engine, self._distribution(forecasts, self.past).issued
+        engine, issued = self.engine, self.distribution(forecasts, self.past).issued
         assert issued.forecasts.actual is not None
         actual = np.where(issued.forecasts.is_forecast, issued.forecasts.actual, np.nan)
         score = engine._scores(issued.forecasts, actual)

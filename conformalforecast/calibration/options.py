@@ -35,6 +35,7 @@ _CHOICES = {
     "symmetric": (True, False),
     "cumulative": (True, False),
     "joint": (True, False),
+    "integer": (None, True, False),
 }
 
 
@@ -56,6 +57,8 @@ class Options(Saved):
         side: `"upper"` or `"lower"` for a one-sided bound.
         cumulative: Step h describes the total over steps 1 to h.
         joint: The level holds for the whole path, not for each step.
+        integer: Whether bounds, quantiles and sample paths are whole numbers. Coverage is kept. By
+            default they are only in `AutoConformal`, where all actuals are.
         expiry: Dates after a forecast's last step for which `observe` still takes its actuals. By
             default 30 dates or 14 days, whichever is longer.
 
@@ -86,6 +89,7 @@ class Options(Saved):
     side: Literal["both", "upper", "lower"] = "both"
     cumulative: bool = False
     joint: bool = False
+    integer: bool | None = None
     expiry: int | None = None
 
     def __post_init__(self) -> None:
@@ -183,6 +187,8 @@ class Options(Saved):
             check_count(self.expiry, "expiry", least=0, most=MAX_EXPIRY)
         if self.bounds is not None:
             self._set("bounds", _read_bounds(self.bounds))
+            if self.integer and any(limit is not None and limit % 1 > 0 for limit in self.bounds):
+                raise InvalidInput(f"With integer=True, bounds must be whole; got {self.bounds}.")
 
     def _check_level(self) -> None:
         if self.alpha is not None and self.level is not None:

@@ -76,6 +76,24 @@ class Request:
                 raise self._refusal(unserved, forecasts.series, schema, series)
         return bounds, values
 
+    def at_cells(
+        self,
+        distribution: Distribution,
+        cells: tuple[Array, Array, Array],
+        schema: Schema,
+        series: int,
+    ) -> Array:
+        """The quantile of each (row, step, probability). Only these must be served."""
+        row, step, probability = cells
+        column = np.searchsorted(self.probabilities, probability.round(_PROBABILITY_DIGITS))
+        values = distribution.quantiles(self.probabilities)
+        found = values[row, step, column]
+        if np.isnan(found).any():
+            unserved = np.zeros(values.shape, dtype=bool)
+            unserved[row, step, column] = np.isnan(found)
+            raise self._refusal(unserved, distribution.issued.forecasts.series, schema, series)
+        return found
+
     def tables(
         self, model: str, point: Array, bounds: Array, values: Array | None = None
     ) -> Arrays:

@@ -68,6 +68,7 @@ def _model_state(model: FittedModel) -> State:
         "covariate_history": [[name, _history_state(h)] for name, h in past.covariates.items()],
         "error_paths": paths
         and {"series": paths.series, "origin": paths.origin, "errors": paths.errors},
+        "domain": model.domain,
         "ledger": _ledger_state(model.ledger),
     }
 
@@ -94,6 +95,7 @@ def _model(plain: State, method: Options) -> FittedModel:
         Past(_history(state["history"]), _history(state["error_history"]), covariates),
         _ledger(state["ledger"], method, schema, engine),
         paths and ErrorPaths(paths["series"], paths["origin"], paths["errors"]),
+        state["domain"],
     )
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from conformalforecast.core.arrays import Array, Arrays, Table, split_by
+from conformalforecast.core.domain import Domain
 from conformalforecast.core.errors import UnsupportedOperation
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.scores import Scorer
@@ -26,6 +27,9 @@ class Issued(Table):
     """The (row, step, level, tail) thresholds, and whatever else an update rule wants back."""
     median: Array | None = None
     """(row, step), from engines whose bands are not centred on the forecast."""
+
+    def within(self, domain: Domain) -> Issued:
+        return replace(self, bounds=domain.intervals(self.bounds, self.forecasts.series))
 
     def bare(self) -> Issued:
         """With only what it takes to judge the intervals."""
@@ -49,6 +53,8 @@ class Distribution:
     edges_at: Callable[[Array, int], Array]
     """From (level, tail) miss rates, and the number of the calibrated level whose band and feedback
     they borrow, to (row, step, level, 2) edges. They must never narrow as the rates fall."""
+    domain: Domain = field(default_factory=Domain)
+    """What the other intervals are fitted to, as the issued ones have been."""
 
     def intervals(self, alphas: Array) -> Array:
         """(row, step, level, 2) bounds at any miss rates."""
@@ -82,7 +88,8 @@ class Distribution:
         fixed, scorer = self.issued.bounds, self.scorer.at_other_levels
         # The next level up lends its band, so that holding an interval inside it costs no coverage.
         lender = min(narrower_levels, fixed.shape[2] - 1)
-        edges = self.edges_at(scorer.rates(alphas), lender)
+        series = self.issued.forecasts.series
+        edges = self.domain.rounded(self.edges_at(scorer.rates(alphas), lender), series)
         inner = fixed[:, :, narrower_levels - 1, None] if narrower_levels else self._centre()
         is_widest = narrower_levels == fixed.shape[2]
         outer = np.array([-np.inf, np.inf]) if is_widest else fixed[:, :, lender, None]
@@ -91,7 +98,7 @@ class Distribution:
         bounds = np.stack([low, high], axis=-1)
         if not narrower_levels:
             bounds[:, :, alphas > 1 - _SAME_RATE] = inner
-        return scorer.clip(bounds)
+        return self.domain.never_falling(scorer.clip(bounds), series)
 
     def _centre(self) -> Array:
         """(row, step, 1, 1): where the intervals close. A one-sided one closes at its open end."""
@@ -102,6 +109,7 @@ class Distribution:
         point = self.issued.forecasts.point[..., None, None]
         edges = np.where(np.isinf(edges), point, edges)
         centre = edges[..., 1] if scorer.tails == "each" else edges.mean(axis=-1)
+        centre = np.rint(centre) + 0.0 if self.domain.is_whole else centre
         return centre.clip(narrowest[..., 0], narrowest[..., 1])[..., None]
 
 

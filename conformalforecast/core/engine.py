@@ -15,6 +15,7 @@ from conformalforecast.core.distribution import Distribution, Issued
 from conformalforecast.core.errors import UnsupportedOperation
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.history import Past
+from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.pooling import Tier
 from conformalforecast.core.saved import Saved, State
 from conformalforecast.core.scores import Scorer
@@ -276,6 +277,11 @@ class Engine(Saved, ABC):
     _reads_errors = False
     _knows_seasons = False
     """Whether its bands hold at points of the season that the backtest never started from."""
+
+    @property
+    def _own_paths(self) -> ErrorPaths | None:
+        """Straight after fitting: paths that show the dependence better than the model's errors."""
+        return None
 
     @property
     def _is_shared(self) -> bool:

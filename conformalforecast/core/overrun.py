@@ -44,12 +44,16 @@ class Overrun:
 
     def unfold(self, tables: Arrays, values: tuple[str, ...] | None = None) -> Arrays:
         """(row, step) results for the whole forecasts. `values` names those in the target's units."""
+        return {
+            name: self.whole(table, is_value=values is None or name in values)
+            for name, table in tables.items()
+        }
+
+    def whole(self, table: Array, *, is_value: bool = True) -> Array:
+        """One (row, step, ...) table for the whole forecasts."""
         if not self.extra:
-            return tables
-        whole = {}
-        for name, table in tables.items():
-            late = table[self.count :, -self.extra :]
-            steps = np.full((self.count, self.extra), np.nan, table.dtype)
-            steps[self.rows] = late + self.skipped if values is None or name in values else late
-            whole[name] = np.hstack([table[: self.count], steps])
-        return whole
+            return table
+        late = table[self.count :, -self.extra :]
+        steps = np.full((self.count, *late.shape[1:]), np.nan, table.dtype)
+        steps[self.rows] = (late.T + np.transpose(self.skipped)).T if is_value else late
+        return np.hstack([table[: self.count], steps])

@@ -27,13 +27,16 @@ class ErrorPaths:
     series: Array
     origin: Array
     errors: Array
-    """(row, step) actual minus forecast, of running totals if those are bounded. NaN if unknown."""
+    """(row, step) actual minus forecast, of running totals if those are bounded. NaN if unknown.
+
+    A learned method may give the actuals' ranks instead, since its band is not centred on the forecast.
+    """
 
     @classmethod
-    def of(cls, backtest: Forecasts) -> ErrorPaths:
+    def of(cls, backtest: Forecasts, errors: Array | None = None) -> ErrorPaths:
         """From a backtest that is sorted by series and origin. Unfinished paths are left out."""
         assert backtest.actual is not None
-        errors = backtest.actual - backtest.point
+        errors = backtest.actual - backtest.point if errors is None else errors
         known = ~np.isnan(errors)
         rows = np.flatnonzero(known.any(axis=1))
         series, origin = backtest.series[rows], backtest.origin[rows]

@@ -4,12 +4,17 @@ import numpy as np
 
 from conformalforecast.core.arrays import Array, find, ranges, run_starts, stable_order
 from conformalforecast.core.distribution import Issued
+from conformalforecast.core.domain import Domain
 from conformalforecast.core.engine import Engine, Outcomes
 from conformalforecast.core.forecasts import ScaledForecasts
 
 
 def replay(
-    engine: Engine, forecasts: ScaledForecasts, *, issuing: bool = True
+    engine: Engine,
+    forecasts: ScaledForecasts,
+    *,
+    issuing: bool = True,
+    domain: Domain | None = None,
 ) -> tuple[Array, Array]:
     """Issue each row at its origin, and let the engine learn each actual on its date.
 
@@ -49,6 +54,7 @@ def replay(
         if issuing and today >= 0:
             made = slice(starts[today], starts[today] + sizes[today])
             issued = engine._issue(forecasts.take(made))
+            issued = issued if domain is None else issued.within(domain)
             record.bounds[order[made]] = issued.bounds
             if issued.median is not None:
                 medians[order[made]] = issued.median

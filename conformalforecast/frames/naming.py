@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from conformalforecast.core.errors import InvalidInput
 
+SAMPLE_ID = "sample_id"
+"""The column that numbers sample paths, as in Nixtla's `simulate`."""
+
 _QUANTILE = r"(?:-lo-|-hi-|-q-|_ql)\d+(?:\.\d+)?"
 _SUFFIX = rf"(-median|-total|-spread|(-raw)?{_QUANTILE})$"
 _PROBABILITY = r"0?\.\d*[1-9]\d*"

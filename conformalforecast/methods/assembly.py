@@ -13,6 +13,7 @@ from conformalforecast.calibration.fitted import FittedModel
 from conformalforecast.calibration.ledger import Ledger
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.cohorts import as_of, scores_until, vintage_leaders
+from conformalforecast.core.domain import Domain
 from conformalforecast.core.engine import CalibrationJob, Engine
 from conformalforecast.core.forecasts import Forecasts, ScaledForecasts
 from conformalforecast.core.history import NEVER, NO_HISTORY, History, Past
@@ -160,12 +161,14 @@ class _Assembly:
         method, evidence, past = self.method, self.evidence, fit.past
         engine = Vintages(fit.engine.scorer, vintages, evidence.last_date)
         keeps_paths = not self.from_arrays and engine._kept_backtest is None
-        paths = ErrorPaths.of(fit.targets) if keeps_paths else None
+        paths = (fit.engine._own_paths or ErrorPaths.of(fit.targets)) if keeps_paths else None
         ledger = Ledger.empty(
             method.scorer, fit.targets.horizon, method._expiry(self.schema), evidence.last_date
         )
         schema = self.schema.with_room_for_groups()
-        fitted = FittedModel(method, schema, engine, evidence, past, ledger, paths)
+        is_whole = bool(method.integer)
+        domain = Domain.of(method.scorer, self.backtest, len(schema.ids), is_whole=is_whole)
+        fitted = FittedModel(method, schema, engine, evidence, past, ledger, paths, domain)
         fitted.remember(past, evidence.last_date)
         return fitted
 

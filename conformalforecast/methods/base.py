@@ -252,7 +252,7 @@ class Method(Options):
         return self._calibrator([assembly.from_dated(self, *read) for read in backtests])
 
     def _calibrator(self, models: Sequence[FittedModel]) -> Calibrator:
-        return Calibrator(self, {model.schema.model: model for model in models})
+        return Calibrator(self, {model.name: model for model in models})
 
     def _checked_parts(
         self, forecaster: ForecasterAdapter, model: Models

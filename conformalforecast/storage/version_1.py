@@ -91,6 +91,12 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
         "error_history": _history(pipeline["past"]["errors"]),
         "covariate_history": [],
         "error_paths": _error_paths(pipeline),
+        "domain": {
+            "$tag": "domain",
+            "whole": False,
+            "counts": np.empty(0, bool),
+            "rising": np.empty(0, bool),
+        },
         "ledger": {
             "horizon": ledger["horizon"],
             "tally": pipeline["tally"]["counts"],

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from panels import METHODS, long_frame, naive_backtest, two_ramps
+from panels import TEXTBOOK, long_frame, naive_backtest, two_ramps
 
 import conformalforecast as cf
 from conformalforecast.core import paths
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", TEXTBOOK)
 def test_signed_paths_keep_their_dates_through_saving(method, tmp_path):
     df = long_frame({"down": -np.arange(1.0, 41), "up": 100.0 * np.arange(1, 41)})
     cv = naive_backtest(df, windows=25)

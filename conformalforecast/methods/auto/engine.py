@@ -13,6 +13,7 @@ from conformalforecast.core.engine import THRESHOLD, Engine, LoadContext, Outcom
 from conformalforecast.core.errors import UnreadableFile
 from conformalforecast.core.forecasts import ScaledForecasts
 from conformalforecast.core.history import Past
+from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.rhythm import Rhythm
 from conformalforecast.core.saved import State
 from conformalforecast.methods.auto import explanation
@@ -57,6 +58,8 @@ class BlendEngine(Engine):
     held_out_scores: dict[str, float]
     blind_tracker: Tracker | None = None
     """For cells that lack a covariate. Their blend has other sources, and so other ranks."""
+    rank_paths: ErrorPaths | None = None
+    """The backtest's actuals as ranks in the blend. The calibrator takes them over, and saves them."""
 
     def __post_init__(self) -> None:
         self._memory = self.sources.historian.memory
@@ -94,8 +97,7 @@ class BlendEngine(Engine):
 
     def track(self, outcomes: Outcomes) -> None:
         trial = self.trial(outcomes)
-        mixed = self.weights.mix(trial.opinions)
-        ranks = trial.ranks(mixed.centre, mixed.width).reshape(len(outcomes.date), -1, 1)
+        ranks = self.ranks(trial).reshape(len(outcomes.date), -1, 1)
         scores = self.scorer.by_tail(-ranks, ranks)[:, 0, 0]
         is_blind = np.isnan(trial.opinions.widths[:, PANEL]).reshape(len(scores), -1).any(axis=1)
         is_blind &= self.blind_tracker is not None
@@ -109,6 +111,10 @@ class BlendEngine(Engine):
                     outcomes.step[rows],
                     outcomes.date[rows],
                 )
+
+    def ranks(self, trial: Trial) -> Array:
+        mixed = self.weights.mix(trial.opinions)
+        return trial.ranks(mixed.centre, mixed.width)
 
     def trial(self, outcomes: Outcomes) -> Trial:
         series, step, date = self._cells(outcomes)
@@ -166,6 +172,10 @@ class BlendEngine(Engine):
     @property
     def _is_shared(self) -> bool:
         return True
+
+    @property
+    def _own_paths(self) -> ErrorPaths | None:
+        return self.rank_paths
 
     def _prepare(self, forecasts: ScaledForecasts, past: Past) -> ScaledForecasts:
         return self.sources.ask(self.scorer, forecasts, past)

@@ -10,6 +10,7 @@ from conformalforecast.core.arrays import Array, places_from_end, sample_rows, s
 from conformalforecast.core.distribution import Issued
 from conformalforecast.core.engine import CalibrationJob, Outcomes
 from conformalforecast.core.forecasts import ScaledForecasts
+from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.rhythm import Rhythm
 from conformalforecast.methods.auto import explanation
 from conformalforecast.methods.auto.engine import BlendEngine
@@ -73,7 +74,13 @@ def fit(
     engine.weights = Weights.fit(engine.trial(outcomes), engine.worth(outcomes))
     # The blend's shape depends on the weights, so it is worked out again.
     outcomes = _start_tracking(engine, job, asked, error_sums)
-    engine.held_out_scores = explanation.held_out_scores(engine, engine.trial(outcomes))
+    trial = engine.trial(outcomes)
+    engine.held_out_scores = explanation.held_out_scores(engine, trial)
+    # A sample of the rows would not show which series move together.
+    if len(backtest) <= _most_rows(backtest) and not (scorer.joint or job.from_arrays):
+        ranks = np.full(asked.point.shape, np.nan)
+        ranks[~np.isnan(engine._scores(asked, asked.actual)[:, :, 0, 0])] = engine.ranks(trial)
+        engine.rank_paths = ErrorPaths.of(asked, ranks)
     return engine
 
 
@@ -83,7 +90,7 @@ def fit_part(job: CalibrationJob, sample: BlendEngine) -> BlendEngine:
     errors, error_sums = _past_errors(backtest, rows)
     errors = replace(sample.errors, sums=errors.sums)
     rhythm = Rhythm.of(backtest, sample.sources.historian.season)
-    engine = replace(sample, errors=errors, rhythm=rhythm)
+    engine = replace(sample, errors=errors, rhythm=rhythm, rank_paths=None)
     if job.tiers[-1].per_series:
         _start_tracking(engine, job, engine._prepare(backtest.take(rows), job.past), error_sums)
     return engine
@@ -113,7 +120,11 @@ def _held_out_rows(job: CalibrationJob) -> tuple[ScaledForecasts, Array]:
     rows = np.flatnonzero(~is_unknown.all(axis=1))
     if job.tiers[-1].per_series:
         return backtest, rows
-    return backtest, sample_rows(rows, max(_MOST_CELLS // backtest.horizon, 100))
+    return backtest, sample_rows(rows, _most_rows(backtest))
+
+
+def _most_rows(backtest: ScaledForecasts) -> int:
+    return max(_MOST_CELLS // backtest.horizon, 100)
 
 
 def _asked_in_stages(

@@ -31,7 +31,6 @@ class AutoConformal(LearnedMethod):
             year of days as weeks within years.
         covariates: The columns to learn from, which must be known at the origin. By default none, or
             with an adapter those that its model reads in advance.
-        integer: Whether bounds are whole numbers. By default they are where all actuals are.
 
     Raises:
         InvalidInput: An option is malformed, or contradicts another.
@@ -54,14 +53,11 @@ class AutoConformal(LearnedMethod):
 
     season_length: int | None = None
     covariates: Sequence[str] | None = None
-    integer: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.season_length is not None:
             check_count(self.season_length, "season_length", most=MAX_SEASON)
-        if self.integer not in (None, True, False):
-            raise InvalidInput(f"integer must be True, False or None; got {self.integer!r}.")
         if isinstance(self.covariates, str):
             raise InvalidInput(f"covariates must be a list of columns; got {self.covariates!r}.")
         if self.covariates is not None:

@@ -33,4 +33,4 @@ class SequentialPredictiveConformalInference(LearnedMethod):
 
     def fit_engine(self, job: CalibrationJob) -> Engine:
         historian = fitting.historian_for(job, None, reads_errors=True)
-        return fitting.fit(job, historian, self.quantile_levels, integer=False)
+        return fitting.fit(job, historian, self.quantile_levels, integer=bool(self.integer))

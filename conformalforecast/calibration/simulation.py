@@ -1,0 +1,68 @@
+"""Sample paths for a frame of forecasts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from conformalforecast.calibration.fitted import FittedModel
+from conformalforecast.calibration.reading import Reading
+from conformalforecast.calibration.request import Request
+from conformalforecast.core.arrays import Array
+from conformalforecast.core.checks import check_size
+from conformalforecast.core.copula import normal_scores
+from conformalforecast.core.errors import InsufficientCalibrationSamples, UnsupportedOperation
+from conformalforecast.core.sampling import as_steps, knot_values, values_at
+from conformalforecast.frames.columns import with_arrays
+from conformalforecast.frames.naming import SAMPLE_ID
+
+
+def simulate(model: FittedModel, reading: Reading, count: int, seed: int) -> Any:
+    """A frame of paths, sorted by series, origin, path and date."""
+    check_size(reading.forecasts.point.size * count, "The result")
+    paths = model.error_paths
+    if paths is None or not len(paths.series):
+        raise UnsupportedOperation(
+            "Sample paths take their dependence from whole windows of the backtest, and this "
+            "calibrator holds none. Calibrate again, with a window that has its last step's actual."
+        )
+    knots, scorer = _knots(model, reading), model.method.scorer
+    series = reading.pivot.series
+    # A learned method's paths are about its own centre already.
+    is_centred = scorer.at_other_levels.tails != "both" and not model.method.inputs.newest_errors
+    scores = normal_scores(paths, series, count, np.random.default_rng(seed), centred=is_centred)
+    if reading.overrun.extra:
+        scores = np.concatenate([scores, scores[..., -reading.overrun.extra :]], axis=-1)
+    is_whole = np.logical_or(model.domain.is_whole, ~(knots % 1 > 0).any(axis=(1, 2)))
+    values = as_steps(values_at(knots, scores), scorer, is_whole, model.domain.rises(series))
+    return _frame(reading, values)
+
+
+def _knots(model: FittedModel, reading: Reading) -> Array:
+    distribution = model.distribution(reading.forecasts, reading.seen)
+    knots, forecasts = knot_values(distribution), distribution.issued.forecasts
+    if (is_unserved := np.isnan(knots).any(axis=-1) & forecasts.is_forecast).any():
+        row, step = np.argwhere(is_unserved)[0]
+        raise InsufficientCalibrationSamples(
+            f"Series {reading.schema.name_of(forecasts.series[row])} has too few scores at step "
+            f"{step + 1} to draw paths from. Calibrate on more windows, or use pooling='auto'."
+        )
+    model.warn_about(forecasts, reading.schema, Request.read(model.method))
+    return reading.overrun.whole(knots)
+
+
+def _frame(reading: Reading, values: Array) -> Any:
+    """(row, path, step) values as a long frame, with the keys as the user wrote them."""
+    names, pivot = reading.schema.names, reading.pivot
+    keys = [names.id, names.time]
+    if (np.diff(pivot.series) == 0).any():
+        keys.append(names.cutoff)
+    source = pivot.spread(np.arange(len(reading.shown)), -1)[:, None]
+    source = np.broadcast_to(source, values.shape).ravel()
+    sample = np.broadcast_to(np.arange(values.shape[1])[:, None], values.shape).ravel()
+    kept = slice(None) if source.min() >= 0 else source >= 0
+    frame = nw.maybe_reset_index(reading.shown.select(keys))[source[kept]]
+    columns = {SAMPLE_ID: sample[kept], reading.schema.model: values.ravel()[kept]}
+    return reading.shape.of_new_rows(with_arrays(nw.maybe_reset_index(frame), columns))

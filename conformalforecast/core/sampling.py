@@ -1,0 +1,62 @@
+"""Sample paths: normal scores, read through each forecast's calibrated quantiles."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from conformalforecast.core.arrays import Array, ratio
+from conformalforecast.core.distribution import Distribution
+from conformalforecast.core.domain import Domain
+from conformalforecast.core.scores import Scorer
+
+# The normal scores at which the distribution is read. The outermost leave 0.2% beyond them.
+_KNOTS = np.linspace(-2.88, 2.88, 33)
+_MIDDLE = len(_KNOTS) // 2
+
+
+def knot_values(distribution: Distribution) -> Array:
+    """(row, step, knot) quantiles. Those that the scores cannot give continue as a normal tail.
+
+    NaN is left where there are too few scores for that.
+    """
+    from scipy.special import ndtr
+
+    # Rounding inward keeps an interval's coverage, but would shrink the draws toward the middle.
+    values = replace(distribution, domain=Domain()).quantiles(ndtr(_KNOTS))
+    is_served = np.isfinite(values)
+    if not (is_short := ~is_served.all(axis=-1)).any():
+        return values
+    short, served = values[is_short], is_served[is_short]
+    short[~served] = np.nan
+    cells, middle = np.arange(len(short)), short[:, _MIDDLE, None]
+    for outermost, side in (
+        (served.argmax(axis=1), slice(_MIDDLE)),
+        (-1 - served[:, ::-1].argmax(axis=1), slice(_MIDDLE + 1, None)),
+    ):
+        slope = ratio(short[cells, outermost, None] - middle, np.abs(_KNOTS[outermost, None]))
+        tail = middle + slope * np.abs(_KNOTS[side])
+        short[:, side] = np.where(served[:, side], short[:, side], tail)
+    values[is_short] = short
+    return values
+
+
+def values_at(knots: Array, scores: Array) -> Array:
+    """(row, draw, step) values of normal scores: linear between knots, and past the last ones."""
+    rows, steps, count = knots.shape
+    position = (scores - np.float32(_KNOTS[0])) / np.float32(_KNOTS[1] - _KNOTS[0])
+    below = position.astype(np.int64).clip(0, count - 2)
+    position -= below
+    below += count * np.arange(rows * steps).reshape(rows, 1, steps)
+    return knots.take(below) + position * np.diff(knots, append=0).take(below)
+
+
+def as_steps(values: Array, scorer: Scorer, is_whole: Array, rises: Array) -> Array:
+    """(row, draw, step) values that each row can take. Totals become the steps that add up to them."""
+    if is_whole.any():
+        values[is_whole] = np.rint(values[is_whole]) + 0.0
+    if scorer.cumulative:
+        values[rises] = np.maximum.accumulate(values[rises].clip(min=0), axis=-1)
+        values = np.diff(values, prepend=0)
+    return values.clip(*scorer.limits, out=values)
