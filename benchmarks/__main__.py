@@ -15,7 +15,13 @@ TABLES = {
     "chronos": "a backtest of Chronos beside the bare pipeline (downloads two models)",
     "million": "one million series from Parquet on Dask",
 }
-FOLDERS = {"hourly": "data", "tabular": "data", "arena": "arena", "ablations": "arena", "decisions": "arena"}
+FOLDERS = {
+    "hourly": "data",
+    "tabular": "data",
+    "arena": "arena",
+    "ablations": "arena",
+    "decisions": "arena",
+}
 
 if __name__ == "__main__":
     listing = "\n".join(f"{name:10} {text}" for name, text in TABLES.items())

@@ -20,7 +20,10 @@ def calibrated(panel, frame, method_class, **options):
     if method_class is AutoConformal:
         options["covariates"] = list(history.columns[3:])
     return method_class(bounds=(panel.floor, None), **options).calibrate_frame(
-        frame[frame["ds"] <= panel.now], "m", history=history[history["ds"] <= panel.now], freq=panel.freq
+        frame[frame["ds"] <= panel.now],
+        "m",
+        history=history[history["ds"] <= panel.now],
+        freq=panel.freq,
     )
 
 
@@ -54,7 +57,9 @@ def counts(panel):
         cells = []
         for integer in (False, True):
             fitted = calibrated(panel, frame, method_class, level=80, integer=integer)
-            report = evaluate_frame(replay(fitted, frame[frame["cutoff"] >= panel.now]), fitted=fitted)
+            report = evaluate_frame(
+                replay(fitted, frame[frame["cutoff"] >= panel.now]), fitted=fitted
+            )
             cells.append(f"{report.marginal_coverage:.1%}, {report.mean_interval_width:.2f}")
         yield method_class.__name__, *cells
 
@@ -100,7 +105,12 @@ def stock(panel, model, method_class):
         service, held = service_and_stock(at_level, np.concatenate(actual))
         own_service, own_held = curve(norm.ppf(level / 100))
         saving = held / np.interp(service, services, stocks, np.nan, np.nan) - 1
-        yield level, f"{service:.1%}, {held:.3g}", f"{own_service:.1%}, {own_held:.3g}", f"{saving:+.0%}"
+        yield (
+            level,
+            f"{service:.1%}, {held:.3g}",
+            f"{own_service:.1%}, {own_held:.3g}",
+            f"{saving:+.0%}",
+        )
 
 
 def main(folder):

@@ -37,6 +37,7 @@ from conformalforecast.core.paths import ErrorPaths
 from conformalforecast.core.replay import replay
 from conformalforecast.core.vintages import Vintages
 from conformalforecast.frames.past import past_of
+from conformalforecast.frames.past_totals import with_total_actuals
 from conformalforecast.frames.reader import read_actuals
 from conformalforecast.frames.schema import Schema
 
@@ -173,6 +174,7 @@ class FittedModel:
         schema, engine, ledger = rows.schema, self.engine, self.ledger
         valued = rows.where(~np.isnan(rows.finite(schema.names.target)))
         now = next_date(ledger, valued, valued.dates, [self.past.actuals], are_actuals=True)
+        arrived = with_total_actuals(schema, self.past.actuals, arrived, is_exact=True)
         past = self.past.merged(past_of(schema, rows, arrived))
         changes = list(ledger.changes(arrived, past.actuals))
         if changes and engine._reads_errors:
@@ -244,8 +246,9 @@ class FittedModel:
         actuals = past.actuals.padded(len(now))
         now = grown(now, len(actuals.first), -NEVER)
         now = np.minimum(np.where(now == -NEVER, now.max(), now), actuals.last)
-        # A late actual settles a total only together with the earlier ones of its path.
-        late_totals = self.ledger.expiry + 1 if self.method.cumulative else 0
+        # A late actual settles a total only together with the other parts of that sum.
+        has_totals = self.method.cumulative or self.schema.hierarchy is not None
+        late_totals = self.ledger.expiry + 1 if has_totals else 0
         memory = max(self.engine._memory, late_totals)
         errors = past.errors if self.engine._reads_errors else NO_HISTORY
         self.past = Past(actuals, errors, past.covariates).between(now - self.horizon - memory)

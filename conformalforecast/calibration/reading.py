@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,17 @@ from conformalforecast.core.history import History, Past, later_of
 from conformalforecast.core.overrun import Overrun
 from conformalforecast.frames.columns import Frame, holds, with_arrays
 from conformalforecast.frames.dating import Calibrated
+from conformalforecast.frames.hierarchy import LEVEL
 from conformalforecast.frames.naming import interval_columns
 from conformalforecast.frames.past import past_of, past_of_panel
-from conformalforecast.frames.pivot import Pivot, implied_origins, read_forecasts
+from conformalforecast.frames.past_totals import with_total_actuals
+from conformalforecast.frames.pivot import Pivot, find_origins, read_forecasts
 from conformalforecast.frames.reader import read_forecast_rows
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
 from conformalforecast.frames.shape import Shape
 from conformalforecast.frames.strays import refuse_strays
+from conformalforecast.frames.totals import with_totals
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,14 @@ class Reading:
         X_df: Any,
     ) -> Reading:
         quantiles = wanted_quantiles(schema, forecaster)
-        panel, raw = forecaster._forecast_panel(df, X_df, quantiles, schema.inputs._columns_read)
+        panel, raw = forecaster._forecast_panel(df, X_df, quantiles, schema.columns_given)
         rows, _ = read_forecast_rows(
             schema, raw.to_native(), "The forecast", calibrated=calibrated(ledger)
         )
         extended, brought = past_of_panel(rows.schema, panel)
         reading = cls._of(schema, past, ledger, replace(rows, schema=extended), None, brought)
-        shown = rows.frame.select(schema.names.id, schema.names.time, schema.model)
+        level = [] if schema.hierarchy is None else [LEVEL]
+        shown = reading.shown.select(schema.names.id, schema.names.time, *level, schema.model)
         return replace(reading, shown=shown, shape=panel.shape, has_own_rows=False)
 
     @classmethod
@@ -86,11 +91,15 @@ class Reading:
         history_rows: Rows | None,
         brought: Past,
     ) -> Reading:
-        past, origins = on_grid_of(rows, stored, before), rows.origins
+        past = on_grid_of(rows, stored, before)
         last_known = later_of(past.actuals.last, brought.actuals.last, ledger.learned_until)
         refuse_strays(rows, last_known)
-        if origins is None:
-            origins = implied_origins(rows, last_known, ledger.horizon)
+        origins_of = partial(find_origins, last_known=last_known, horizon=ledger.horizon)
+        if before.hierarchy is not None:
+            rows = with_totals(rows, origins_of(rows), calibrated(ledger))
+            actuals = with_total_actuals(rows.schema, past.actuals, brought.actuals, is_exact=False)
+            brought = replace(brought, actuals=actuals)
+        origins = origins_of(rows)
         pivot = Pivot.of(rows, origins, ledger.horizon)
         now = next_date(ledger, rows, origins, [past.actuals, brought.actuals], are_actuals=False)
         forecasts, schema = read_forecasts(rows.schema, rows, pivot, history_rows)

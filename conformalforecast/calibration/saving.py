@@ -150,6 +150,7 @@ def _columns_state(schema: Schema) -> State:
         "groups": schema.groups,
         "most_groups": schema.most_groups,
         "library": schema.backend,
+        "hierarchy": schema.hierarchy,
     }
 
 
@@ -176,6 +177,7 @@ def _schema(state: State, method: Options) -> Schema:
         groups=columns["groups"],
         most_groups=columns["most_groups"],
         static_groups=series["groups"],
+        hierarchy=columns["hierarchy"],
     )
 
 

@@ -10,12 +10,14 @@ import numpy as np
 from conformalforecast.calibration.fitted import FittedModel
 from conformalforecast.calibration.reading import Reading
 from conformalforecast.calibration.request import Request
-from conformalforecast.core.arrays import Array
+from conformalforecast.core.arrays import Array, find
 from conformalforecast.core.checks import check_size
+from conformalforecast.core.coherence import add_up
 from conformalforecast.core.copula import normal_scores
 from conformalforecast.core.errors import InsufficientCalibrationSamples, UnsupportedOperation
 from conformalforecast.core.sampling import as_steps, knot_values, values_at
 from conformalforecast.frames.columns import with_arrays
+from conformalforecast.frames.hierarchy import Hierarchy
 from conformalforecast.frames.naming import SAMPLE_ID
 
 
@@ -32,12 +34,28 @@ def simulate(model: FittedModel, reading: Reading, count: int, seed: int) -> Any
     series = reading.pivot.series
     # A learned method's paths are about its own centre already.
     is_centred = scorer.at_other_levels.tails != "both" and not model.method.inputs.newest_errors
-    scores = normal_scores(paths, series, count, np.random.default_rng(seed), centred=is_centred)
+    rng = np.random.default_rng(seed)
+    scores = normal_scores(paths, series, count, rng, centred=is_centred)
     if reading.overrun.extra:
         scores = np.concatenate([scores, scores[..., -reading.overrun.extra :]], axis=-1)
     is_whole = np.logical_or(model.domain.is_whole, ~(knots % 1 > 0).any(axis=(1, 2)))
     values = as_steps(values_at(knots, scores), scorer, is_whole, model.domain.rises(series))
+    if reading.schema.hierarchy is not None:
+        add_up(
+            values, _parent_rows(reading, reading.schema.hierarchy), scorer.limits, is_whole, rng
+        )
     return _frame(reading, values)
+
+
+def _parent_rows(reading: Reading, hierarchy: Hierarchy) -> list[Array]:
+    """For each level, the row of the total that each row is part of, or -1."""
+    nodes = hierarchy.nodes(reading.schema.ids)[reading.pivot.series]
+    _, origin = np.unique(reading.pivot.origin, return_inverse=True)
+    keys = origin * len(hierarchy.ids) + nodes
+    order = np.argsort(keys)
+    parents = hierarchy.parents[:, nodes]
+    found = find(keys[order], origin * len(hierarchy.ids) + parents)
+    return list(np.where((parents >= 0) & (found >= 0), order[found], -1))
 
 
 def _knots(model: FittedModel, reading: Reading) -> Array:

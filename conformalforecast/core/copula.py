@@ -18,6 +18,8 @@ from conformalforecast.core.paths import ErrorPaths
 _HALF_TRUSTED = 4
 # In root mean squares. One absurd actual must not decide every correlation.
 _LARGEST_ERROR = 3.0
+# Changes between steps count as at least this share of the errors themselves.
+_SMOOTHEST = 0.2
 _POOLED_ERRORS, _FEWEST_POOLED_PATHS = 1_000_000, 256
 
 
@@ -69,11 +71,19 @@ def _of_unit_length(values: Array, owner: Array, size: int) -> Array:
     return np.nan_to_num(ratio(values, np.sqrt(_sums(values**2, owner, size))[owner]))
 
 
+def _root_mean_square(values: Array, owner: Array, size: int) -> Array:
+    squares, counts = np.nansum(values**2, axis=1), (~np.isnan(values)).sum(axis=1)
+    return np.sqrt(ratio(np.bincount(owner, squares, size), np.bincount(owner, counts, size)))
+
+
 def _standardised(paths: ErrorPaths, size: int, *, centred: bool) -> Array:
     """The errors over their series' size and their step's. An unknown one is 0."""
     is_known, errors = ~np.isnan(paths.errors), np.nan_to_num(paths.errors)
-    squares, counts = (_sums(v, paths.series, size).sum(axis=1) for v in (errors**2, is_known))
-    errors = np.nan_to_num(ratio(errors, np.sqrt(ratio(squares, counts))[paths.series, None]))
+    # A few paths that are off throughout would pass for a large series. Their changes tell better.
+    changes = np.diff(paths.errors, prepend=np.nan)
+    whole, rough = (_root_mean_square(v, paths.series, size) for v in (paths.errors, changes))
+    sizes = np.sqrt(whole * np.fmax(rough, _SMOOTHEST * whole))
+    errors = np.nan_to_num(ratio(errors, sizes[paths.series, None]))
     if centred:
         errors -= is_known * errors.sum(axis=0) / is_known.sum(axis=0).clip(min=1)
     by_step = np.sqrt(ratio((errors**2).sum(axis=0), is_known.sum(axis=0)))

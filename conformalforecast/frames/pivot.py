@@ -93,8 +93,10 @@ class Pivot:
         return table.flatten()[self.cells]
 
 
-def implied_origins(rows: Rows, last_known: Array, horizon: int) -> Array:
-    """The origin of each row of a frame that has no cutoff column, and so one origin a series."""
+def find_origins(rows: Rows, last_known: Array, horizon: int) -> Array:
+    """The origin of each row. A frame with no cutoff column has one for each series."""
+    if rows.origins is not None:
+        return rows.origins
     last_known = grown(last_known, len(rows.schema.ids), -NEVER)
     first, last = date_range(rows.series, rows.dates, len(last_known))
     is_whole = last - first + 1 >= horizon - rows.grid.overrun(horizon)

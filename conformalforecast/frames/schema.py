@@ -13,6 +13,7 @@ from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.pooling import MAX_GROUPS
 from conformalforecast.frames.columns import Frame
 from conformalforecast.frames.grid import Grid
+from conformalforecast.frames.hierarchy import Hierarchy
 from conformalforecast.frames.labels import FEW_LABELS, encode
 from conformalforecast.frames.naming import (
     Names,
@@ -91,6 +92,15 @@ class Schema:
     most_groups: int = MAX_GROUPS - 1
     static_groups: Array | None = None
     """Each series' group, if the `by` column never varied within a series."""
+    hierarchy: Hierarchy | None = None
+
+    @property
+    def columns_given(self) -> list[str]:
+        """The further columns that forecasts come with. A hierarchy's levels are added to them."""
+        read = self.inputs._columns_read
+        if self.hierarchy is None:
+            return read
+        return [name for name in (self.hierarchy.by, *read[1:]) if name is not None]
 
     @property
     def season_length(self) -> int:

@@ -33,6 +33,7 @@ class Shape:
     def of_new_rows(self, frame: Frame) -> Any:
         """A result with rows of our own making."""
         native = frame.drop(self.missing_id).to_native()
+        native = native.rename(columns=self.labels) if self.labels else native
         levels = {column: name for column, name in self.levels.items() if column in frame.columns}
         if not levels:
             return native

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,14 +24,17 @@ from conformalforecast.core.forecasts import SPREAD, Forecasts
 from conformalforecast.core.history import NO_HISTORY, History, Past
 from conformalforecast.frames.covariates import with_covariates
 from conformalforecast.frames.dating import Calibrated
+from conformalforecast.frames.hierarchy import Hierarchy
 from conformalforecast.frames.models import Models, QuantileCols, choose_models, find_models
 from conformalforecast.frames.naming import Names, model_quantile_column
 from conformalforecast.frames.panel import Panel
 from conformalforecast.frames.past import past_of, past_of_panel
+from conformalforecast.frames.past_totals import for_calibration
 from conformalforecast.frames.pivot import read_backtest
 from conformalforecast.frames.reader import read_forecast_rows
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
+from conformalforecast.frames.totals import with_totals
 from conformalforecast.methods import assembly
 from conformalforecast.methods.season import find_season
 from conformalforecast.methods.windows import choose_windows
@@ -149,6 +153,7 @@ class Method(Options):
         step_size: int | None = None,
         refit: bool | int = False,
         model: Models = None,
+        hierarchy: Any = None,
     ) -> Calibrator:
         """Backtest a forecaster on the end of its `train_df`, and calibrate on the errors.
 
@@ -160,6 +165,7 @@ class Method(Options):
                 Otherwise the origins lie up to a horizon apart, and meet each phase of the season.
             refit: Fit the model once (False), at every window (True), or every so many windows.
             model: Of an adapter that serves several models, one or a list. By default all.
+            hierarchy: As for `calibrate_frame`.
 
         Returns:
             A calibrator with the forecaster attached.
@@ -180,8 +186,9 @@ class Method(Options):
             0         a  30   29.0         28.0         30.0
         """
         parts = self._checked_parts(forecaster, model)
-        models = [self._on_backtest(part, n_windows, step_size, refit) for part in parts]
-        return self._calibrator(models).using(forecaster)
+        method, levels = self._for_hierarchy(hierarchy, forecaster._names.id)
+        models = [method._on_backtest(part, n_windows, step_size, refit, levels) for part in parts]
+        return method._calibrator(models).using(forecaster)
 
     def calibrate_frame(
         self,
@@ -190,6 +197,7 @@ class Method(Options):
         *,
         history: Any = None,
         quantile_cols: QuantileCols = None,
+        hierarchy: Any = None,
         freq: Any = None,
         id_col: str = "unique_id",
         time_col: str = "ds",
@@ -209,6 +217,9 @@ class Method(Options):
                 `cv_df` needs no column of actuals.
             quantile_cols: For one model, its quantile columns by probability, here and in all later
                 frames, such as `{0.1: "yhat_lower", 0.9: "yhat_upper"}`.
+            hierarchy: hierarchicalforecast's `S_df`, as a frame or sparse: the ids of all series, then
+                a column of ones and zeros for each bottom series. Each level is calibrated apart,
+                and totals that frames lack are summed and added to results.
             freq: A pandas or polars frequency, or a whole number. Inferred if left out.
             id_col: The column of ids, here and in all later frames.
             time_col: The column of dates.
@@ -231,8 +242,9 @@ class Method(Options):
             <Calibrator of SplitConformal(level=80): 1 series, 1 steps>
         """
         names = Names(id_col, time_col, target_col, cutoff_col)
+        method, levels = self._for_hierarchy(hierarchy, id_col)
         rows, past = read_forecast_rows(
-            Schema(names),
+            Schema(names, hierarchy=levels),
             cv_df,
             "cv_df",
             history=history,
@@ -247,9 +259,22 @@ class Method(Options):
             covariates=past.frame.columns if past else (),
             need_quantiles=bool(self.inputs.quantiles),
         )
-        backtests = [self._read_model(rows, past, *found) for found in models.items()]
+        backtests = [method._read_model(rows, past, *found) for found in models.items()]
         del rows, past  # Their codes take as much memory as the frames.
-        return self._calibrator([assembly.from_dated(self, *read) for read in backtests])
+        return method._calibrator([assembly.from_dated(method, *read) for read in backtests])
+
+    def _for_hierarchy(self, S_df: Any, id_col: str) -> tuple[Method, Hierarchy | None]:
+        """This method with each level as a group, and the hierarchy."""
+        if S_df is None:
+            return self, None
+        if any(limit not in (0, -np.inf, np.inf) for limit in self.scorer.limits):
+            raise InvalidInput(
+                f"bounds={self.bounds} would limit a total as it does one series. With a hierarchy, a "
+                "limit must be 0 or None."
+            )
+        hierarchy, grouped = Hierarchy.read(S_df, id_col, self.by), copy(self)
+        grouped._set("by", hierarchy.group_column)
+        return grouped, hierarchy
 
     def _calibrator(self, models: Sequence[FittedModel]) -> Calibrator:
         return Calibrator(self, {model.name: model for model in models})
@@ -290,10 +315,13 @@ class Method(Options):
         n_windows: int | None,
         step_size: int | None,
         refit: bool | int,
+        hierarchy: Hierarchy | None,
     ) -> FittedModel:
-        schema = self._adapter_schema(forecaster, None)
+        schema = replace(self._adapter_schema(forecaster, None), hierarchy=hierarchy)
         inputs, panel = schema.inputs, forecaster._training_panel()
-        for name in inputs._columns_read:
+        if hierarchy is not None:
+            hierarchy.nodes(schema.ids)  # Refuses an unknown id before any model is run.
+        for name in schema.columns_given:
             if name not in forecaster._available_columns():
                 raise InvalidInput(f"train_df has no column {name!r} that is known in advance.")
         if n_windows is None:
@@ -305,14 +333,15 @@ class Method(Options):
         self._check_windows(windows.number, len(panel), forecaster.horizon)
         quantiles = inputs.quantiles or (forecaster._own_band() if inputs.own_band else ())
         read_by_model = forecaster.covariates if inputs.covariates is None else []
-        columns = [*inputs._columns_read, *read_by_model]
+        columns = [*schema.columns_given, *read_by_model]
         cv_df = forecaster._backtest_frame(windows, refit, quantiles, inputs.newest_errors, columns)
         rows, _ = read_forecast_rows(schema, cv_df.to_native(), "cv_df")
+        rows = with_totals(rows)
         schema = rows.schema.for_backtest(rows.frame)
         schema = with_covariates(schema, rows.frame, panel.frame, read_by_model)
         backtest, _, schema = read_backtest(schema, rows, horizon=forecaster.horizon)
         schema, past = past_of_panel(schema, panel)
-        return assembly.from_dated(self, schema, backtest, past)
+        return assembly.from_dated(self, *for_calibration(schema, backtest, past))
 
     def _read_model(
         self,
@@ -324,7 +353,10 @@ class Method(Options):
     ) -> tuple[Schema, Forecasts, Past]:
         schema = rows.schema.for_method(self.inputs, model, rows.frame.columns)
         schema = replace(schema, quantile_cols=quantile_cols).for_backtest(rows.frame)
-        schema = with_covariates(schema, rows.frame, past.frame if past else None, read_by_model)
+        rows = with_totals(replace(rows, schema=schema))
+        schema = with_covariates(
+            rows.schema, rows.frame, past.frame if past else None, read_by_model
+        )
         return _read_frames(schema, rows, past)
 
     def _calibrate_part(self, sample: Calibrator, cv_df: Any, history: Any = None) -> Calibrator:
@@ -388,4 +420,4 @@ def _read_frames(
 ) -> tuple[Schema, Forecasts, Past]:
     known = past_of(schema, history)
     backtest, pivot, schema = read_backtest(schema, rows, history, horizon)
-    return schema, take_steps(backtest, slice(pivot.usual)), known
+    return for_calibration(schema, take_steps(backtest, slice(pivot.usual)), known)

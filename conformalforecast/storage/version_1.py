@@ -60,6 +60,7 @@ def upgrade(state: Plain, arrays: Mapping[int, Array]) -> Plain:
             "covariates": layout["covariates"],
             "band": layout["band"],
             "quantiles": [],
+            "hierarchy": None,
             "labels": [[name, labels[name]] for name in layout["covariates"] if name in labels],
             "groups": groups,
             "most_groups": 2 * max(0 if groups is None else len(groups), _FEW_GROUPS),

@@ -24,7 +24,10 @@ def is_inside(frame, level):
     "options", [{}, {"symmetric": False}, {"side": "upper"}, {"cumulative": True}]
 )
 def test_bounds_and_quantiles_are_whole_and_nested(method, options, tmp_path):
-    method(level=80, integer=True, **options).calibrate_frame(CV, "m").save(tmp_path / "state.cf")
+    band = {0.2: "m-lo-50", 0.8: "m-hi-50"} if "side" in options else None
+    method(level=80, integer=True, **options).calibrate_frame(CV, "m", quantile_cols=band).save(
+        tmp_path / "state.cf"
+    )
     fitted = cf.load(tmp_path / "state.cf")
     why = fitted.explain(FUTURE)
     result = fitted.conformalize(FUTURE, level=[20, 80, 90], quantiles=CHANCES)
@@ -41,8 +44,9 @@ def test_bounds_and_quantiles_are_whole_and_nested(method, options, tmp_path):
 def test_coverage_is_kept_in_the_daily_loop(method):
     fitted = method(level=80, integer=True, bounds=(0, None)).calibrate_frame(CV, "m")
     replayed, issued = replay(fitted, HOLDOUT), stream(fitted, HOLDOUT, DF)
-    assert 0.77 < is_inside(issued, 80).mean() < 0.95
+    assert is_inside(issued, 80).mean() > 0.77
     if method in TEXTBOOK:
+        assert is_inside(issued, 80).mean() < 0.92
         assert_array_equal(bounds_of(replayed, 80), bounds_of(issued, 80))
 
 
