@@ -20,7 +20,7 @@ from conformalforecast.calibration.request import Request
 from conformalforecast.core.arrays import take_or
 from conformalforecast.core.errors import OverlapWarning
 from conformalforecast.core.history import NEVER, History
-from conformalforecast.diagnostics.intervals import Intervals, read_intervals
+from conformalforecast.diagnostics.intervals import Intervals, no_intervals, read_intervals
 from conformalforecast.diagnostics.report import Report
 from conformalforecast.frames.columns import with_arrays
 from conformalforecast.frames.dating import Calibrated
@@ -94,14 +94,16 @@ def evaluate_frame(
     target_col: str = "y",
     cutoff_col: str = "cutoff",
 ) -> Report:
-    """Score the intervals in a frame, from this library or any other.
+    """Score the intervals, quantiles or sample paths in a frame, from this library or any other.
 
     Args:
-        frame: Ids, dates, actuals, and columns such as `{model}-lo-90` and `{model}-hi-90`, or else
-            pairs of quantiles such as `{model}-q-5` and `{model}-q-95`, or `0.05` and `0.95`. Without
-            a cutoff column, each series' rows are one forecast. With a `{model}-total` column, the
-            bounds are scored against running totals.
-        model: The forecast column, or a list of them. By default every model that has intervals.
+        frame: Ids, dates, actuals, and intervals such as `{model}-lo-90` and `{model}-hi-90`,
+            quantiles such as `{model}-q-5` or `0.05`, or paths with a `sample_id`. Quantiles with
+            equal tails make intervals too, and paths make them at levels 50, 80 and 90. Without a
+            cutoff column, each series' rows are one forecast. With a `{model}-total` column, the
+            forecasts are scored against running totals.
+        model: The forecast column, or a list of them. By default every model that has intervals,
+            quantiles or paths.
         history: Ids, dates and actuals, for MSIS and plots. The scale stops at the first cutoff.
             If `frame` has no column of actuals, they are taken from here.
         quantile_cols: For one model, other quantile columns by probability, as for `calibrate_frame`.
@@ -120,8 +122,8 @@ def evaluate_frame(
         The report on every level of the frame, or on those of `fitted`.
 
     Raises:
-        InvalidInput: A frame or an option is malformed, interval columns are missing, or no row has
-            both an actual and an interval.
+        InvalidInput: A frame or an option is malformed, there are no intervals, quantiles or paths,
+            or no row has both those and an actual.
 
     Warns:
         OverlapWarning: A window starts before the end of the calibration data of `fitted`.
@@ -147,6 +149,7 @@ def evaluate_frame(
         history=history,
         side=method.side,
         calibrated=Calibrated(fitted.horizon),
+        path_levels=method.levels,
     )
     series, origin = intervals[0].series, intervals[0].origin
     overlapping = np.unique(origin[origin < take_or(first.evidence.last_date, series, -NEVER)])
@@ -233,7 +236,9 @@ def plot_fan(
     found = read_intervals(
         schema, frame, model, history=history, quantile_cols=quantile_cols, need_actuals=False
     )
-    by_name = {each.model: each for each in found}
+    by_name = {each.model: each for each in found if each.levels}
+    if not by_name:
+        raise no_intervals(found[0].model)
     intervals = by_name[choose_model(None, list(by_name), "model")]
     first = intervals.schema.ids[intervals.series.min()]
     return plots.fan(intervals, first if series is None else series, ax)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,12 @@ import numpy as np
 
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.diagnostics.intervals import Intervals
+from conformalforecast.diagnostics.intervals import Intervals, no_intervals
 from conformalforecast.frames.columns import compact, factorize
+from conformalforecast.frames.time import NUMBERS, kind_of
+
+MOST_BINS = 1000
+_CALENDAR = ("hour", "weekday", "month")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,16 @@ class Groups:
         if self.count == 1:
             return values.sum(dtype=float, keepdims=True)
         return np.bincount(self.codes, values, self.count)
+
+    def split(self, series: Array) -> tuple[Array, Array, Array]:
+        """A code for each entry's pair of group and series, and each pair's group and series."""
+        span = int(series.max()) + 1
+        codes, pairs = compact(self.codes * span + series if self.count > 1 else series)
+        return codes, pairs // span, pairs % span
+
+    def labels_beside(self, figures: Collection[str]) -> dict[str, Any]:
+        """A user's column may share its name with one of the figures."""
+        return {f"{name}_group" if name in figures else name: v for name, v in self.labels.items()}
 
 
 def group_by(intervals: Intervals, by: str | Sequence[str] | None, bins: int) -> Groups:
@@ -62,6 +76,11 @@ def _key(intervals: Intervals, name: str, bins: int) -> tuple[str, Array, Any]:
         rank = np.append(distinct.argsort().argsort(), len(distinct))[codes]
         labels = distinct.insert(len(distinct), None) if codes.min() < 0 else distinct
         return name, rank, lambda entries: labels[codes[entries]]
+    if name in _CALENDAR:
+        field = _calendar_field(intervals, name)
+        return name, field, field.take
+    if name == "width" and not intervals.levels:
+        raise no_intervals(intervals.model)
     if name in ("width", "forecast"):
         with np.errstate(invalid="ignore"):
             values = (
@@ -69,8 +88,20 @@ def _key(intervals: Intervals, name: str, bins: int) -> tuple[str, Array, Any]:
             )
         return f"{name}_bin", *_binned(values, intervals.scored, bins)
     raise InvalidInput(
-        f"by must be 'step', 'series', 'cutoff', 'date', 'width', 'forecast' or a column; got {name!r}."
+        "by must be 'step', 'series', 'cutoff', 'date', 'hour', 'weekday', 'month', 'width', "
+        f"'forecast' or a column; got {name!r}."
     )
+
+
+def _calendar_field(intervals: Intervals, name: str) -> Array:
+    """Of each entry's date, on the clock of its time zone."""
+    rows = intervals.rows
+    if rows is None or kind_of(rows.times.distinct) == NUMBERS:
+        raise InvalidInput(
+            f"by={name!r} needs calendar dates, but these are whole numbers. Evaluate a frame whose "
+            f"{intervals.schema.names.time!r} holds datetimes, or that has a column {name!r}."
+        )
+    return np.asarray(getattr(rows.times.distinct, name), dtype=np.int64)[rows.times.codes]
 
 
 def _binned(values: Array, scored: Array | slice, bins: int) -> tuple[Array, Any]:

@@ -21,9 +21,23 @@ _MOST_WINDOWS = 12
 _LONGEST_TITLE = 60
 
 
+def overview_size(report: Any) -> tuple[int, int]:
+    """In inches."""
+    return 11, 3 * len(_overview_rows(report))
+
+
+def _overview_rows(report: Any) -> list[list[str]]:
+    rows = [["fan", "fan"], ["coverage", "width"], ["levels", "rolling"]] if report.levels else []
+    return [*rows, ["pit", "pit"]] if report._shows_scores else rows
+
+
 def overview(report: Any, figure: Any) -> Any:
-    figure = figure or plt.figure(figsize=(11, 9), layout="constrained")
-    axes = figure.subplot_mosaic([["fan", "fan"], ["coverage", "width"], ["levels", "rolling"]])
+    figure = figure or plt.figure(figsize=overview_size(report), layout="constrained")
+    axes = figure.subplot_mosaic(_overview_rows(report))
+    if "pit" in axes:
+        report.plot_pit(ax=axes["pit"])
+    if not report.levels:
+        return figure
     report.plot_fan(ax=axes["fan"])
     steps = report.table("step")
     for name in ("coverage", "width"):
@@ -126,6 +140,23 @@ def calibration(overall: Any, ax: Any) -> Any:
     ax.set(xlabel="promised", ylabel="achieved")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
+    return ax
+
+
+def pit(table: Any, ax: Any) -> Any:
+    ax = _axes(ax, "Where actuals fall in their forecasts (PIT)")
+    by_model = dict(list(table.groupby("model", sort=False))) if "model" in table else {"": table}
+    style = {"fill": True, "color": _BAND, "alpha": 0.6} if len(by_model) == 1 else {"linewidth": 2}
+    outlines = {
+        model[:_LONGEST_TITLE]: ax.stairs(rows["density"], [0, *rows["high"]], **style)
+        for model, rows in by_model.items()
+    }
+    ax.axhline(1, color=_INK, linestyle="--", linewidth=1)
+    if len(outlines) > 1:
+        _legend(ax, outlines)
+    ax.set(xlabel="forecast probability of a lower value", ylabel="density", xlim=(0, 1))
+    ax.set_ylim(0, max(1.5, 1.1 * table["density"].max()))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
     return ax
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,19 @@ import numpy as np
 
 from conformalforecast.core.checks import check_count
 from conformalforecast.diagnostics import tables
-from conformalforecast.diagnostics.intervals import Intervals
+from conformalforecast.diagnostics.distribution_report import DistributionReport, unless_alone
+from conformalforecast.diagnostics.grouping import MOST_BINS
+from conformalforecast.diagnostics.intervals import Intervals, no_intervals
 from conformalforecast.diagnostics.ranking import Entry, ranked, verdicts_on_rank
 from conformalforecast.diagnostics.scorecard import Scorecard
-from conformalforecast.frames.columns import by_model, from_pandas
+from conformalforecast.frames.columns import by_model
 from conformalforecast.frames.naming import choose_model
 
 _Figure = float | dict[float, float] | dict[str, Any]
 """A number if the report has one level, else a number for each level. With several models, that for each."""
 
 
-class Report:
+class Report(DistributionReport):
     """Coverage, width and scores of intervals. Made by `evaluate` and `evaluate_frame`.
 
     Each headline figure is a number if the report has one level, else a dict by level. A mean that
@@ -31,13 +34,15 @@ class Report:
     With several models, figures are dicts by model, tables have a `model` column, and `overall` ranks
     the models at each level. `report["AutoETS"]` is the report on one.
 
+    `crps`, `scaled_crps`, `scores` and `pit` judge quantiles and paths. Where the quantiles make no
+    interval, the figures and plots of intervals raise `InvalidInput`.
+
     Args:
         intervals: Each model's bounds and actuals, in the internal form that those two functions build.
         season_length: The lag of MSIS's scale, or None to take it from the frequency.
         n_overlapping_windows: Holdout windows that overlap the calibration data.
 
     Attributes:
-        overall: The table of `to_frame()`, always as pandas.
         season_length: The lag of MSIS's scale.
         n_overlapping_windows: Holdout windows that overlap the calibration data.
         n_without_interval: Actuals that had no interval, and so are in no figure.
@@ -62,27 +67,33 @@ class Report:
         n_overlapping_windows: int = 0,
     ) -> None:
         self.n_overlapping_windows = n_overlapping_windows
-        self._cards = {
+        self._scorecards = {
             each.model: Scorecard(each, season_length, n_overlapping_windows) for each in intervals
         }
-        self.season_length = self._cards[self.models[0]].season_length
-        self.n_without_interval = sum(card.n_without_interval for card in self._cards.values())
-        self.overall = self.table(None)
+        cards = list(self._scorecards.values())
+        self.season_length = cards[0].season_length
+        self.n_without_interval = sum(card.n_without_interval for card in cards)
 
     def __getitem__(self, model: str) -> Report:
         """The report on one model."""
-        intervals = self._cards[choose_model(model, self.models, "model")].intervals
+        intervals = self._scorecards[choose_model(model, self.models, "model")].intervals
         return Report([intervals], self.season_length, self.n_overlapping_windows)
 
     @property
     def models(self) -> list[str]:
         """The models that were scored."""
-        return list(self._cards)
+        return list(self._scorecards)
 
     @property
     def levels(self) -> list[float]:
         """The levels of the intervals in percent, rising."""
-        return sorted({level for card in self._cards.values() for level in card.intervals.levels})
+        cards = self._scorecards.values()
+        return sorted({level for card in cards for level in card.intervals.levels})
+
+    @cached_property
+    def overall(self) -> Any:
+        """The table of `to_frame()`, always as pandas."""
+        return self.table(None)
 
     @property
     def marginal_coverage(self) -> _Figure:
@@ -118,8 +129,9 @@ class Report:
         """All figures, with one row for each level and group.
 
         Args:
-            by: `"step"`, `"series"`, `"cutoff"`, `"date"`, any column of the frame, `"width"` or
-                `"forecast"` for bins of those, or a list of several.
+            by: `"step"`, `"series"`, `"cutoff"`, `"date"`, any column of the frame, the dates'
+                `"hour"`, `"weekday"` (Monday is 0) or `"month"`, `"width"` or `"forecast"` for
+                bins of those, or a list of several.
             bins: The number of equally full bins, at most 1,000.
 
         Returns:
@@ -129,7 +141,8 @@ class Report:
             `infinite_share`, `finite_width` and `finite_winkler`.
 
         Raises:
-            InvalidInput: `by` names something else, or `bins` is out of range.
+            InvalidInput: `by` names something else, or a part of dates that are whole numbers, or
+                `bins` is out of range.
 
         Examples:
             >>> import pandas as pd
@@ -194,6 +207,8 @@ class Report:
 
     def plot(self, figure: Any = None) -> Any:
         """Draw the worst series' fan chart with the step, calibration and rolling plots.
+
+        Quantiles and paths add the PIT histogram.
 
         Args:
             figure: An empty matplotlib figure to draw on. By default a new one.
@@ -363,16 +378,18 @@ class Report:
             >>> evaluate_frame(frame.assign(**{"m-lo-80": 0, "m-hi-80": 4}), freq=1).findings()
             ['The 80% intervals cover too little: they held 50.0% of actuals (plausibly 40.2% to 59.8%).']
         """
-        if len(self._cards) == 1:
-            return self._best.findings()
-        own = [f"{name}: {text}" for name, card in self._cards.items() for text in card.findings()]
-        return [*verdicts_on_rank(self.overall), *own]
+        cards = self._scorecards
+        if len(cards) == 1:
+            return cards[self.models[0]].findings()
+        own = [f"{name}: {text}" for name, card in cards.items() for text in card.findings()]
+        return [*verdicts_on_rank(self.overall), *own] if self.levels else own
 
     def summary(self) -> str:
         """The headline figures and findings, as text. Printing the report shows the same.
 
         Returns:
-            A title, a table with a row for each level, and a line for each finding.
+            A title, a table with a row for each level, one with the scores of any quantiles or
+            paths, and a line for each finding.
 
         Examples:
             >>> import pandas as pd
@@ -385,23 +402,28 @@ class Report:
                 80      0.75      0   0.25      4     16.5
             The 80% intervals cannot be judged from so few independent actuals: they held 75.0% ...
         """
-        figures = self._headline().to_string(index=False, float_format="{:.4g}".format)
-        return "\n".join([self._title, figures, *self.findings()])
+        figures = [
+            t.to_string(index=False, float_format="{:.4g}".format) for t in self._headlines()
+        ]
+        return "\n".join([self._title, *figures, *self.findings()])
 
     __repr__ = summary
 
     def _repr_html_(self) -> str:
         from html import escape
 
-        figures = self._headline().to_html(index=False, float_format="{:.4g}".format)
+        figures = "".join(
+            table.to_html(index=False, float_format="{:.4g}".format) for table in self._headlines()
+        )
         text = "".join(f"<p>{escape(finding)}</p>" for finding in self.findings())
         # The classes keep notebooks from typesetting dollar signs in a model's name.
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self._title)}</b>{figures}{text}</div>'
 
     @property
     def _title(self) -> str:
-        count = self.overall["n"].iloc[0]
-        return f"{', '.join(self.models)}: {count:,} actuals of {len(self._best.present):,} series"
+        card = self._best if self.levels else self._scorecards[self.models[0]]
+        count = np.count_nonzero(card.intervals.is_scored)
+        return f"{', '.join(self.models)}: {count:,} actuals of {len(card.present):,} series"
 
     def table(self, by: str | Sequence[str] | None, bins: int = 5) -> Any:
         """Like `to_frame`, but always pandas.
@@ -424,7 +446,7 @@ class Report:
             >>> report.table("series")["coverage"].tolist()
             [1.0, 0.5]
         """
-        bins = check_count(bins, "bins", most=1000)
+        bins = check_count(bins, "bins", most=MOST_BINS)
         if by is not None:
             return self._of_each(lambda card: card.table(by, bins))
         if len(self._cards) == 1:
@@ -439,27 +461,27 @@ class Report:
         return by_model({name: table_of(card) for name, card in self._cards.items()})
 
     @property
+    def _cards(self) -> dict[str, Scorecard]:
+        """Of the models that have intervals."""
+        if not self.levels:
+            raise no_intervals(self.models[0])
+        return {name: card for name, card in self._scorecards.items() if card.intervals.levels}
+
+    @property
     def _best(self) -> Scorecard:
         """Of the model that ranks first at the lowest level."""
-        return self._cards[self.overall.get("model", self.models)[0]]
+        return self._cards[self.overall.get("model", list(self._cards))[0]]
 
-    def _headline(self) -> Any:
+    def _headlines(self) -> list[Any]:
         shown = ("model", "level", "rank", "coverage", "below", "above", "width", "winkler", "msis")
-        return self.overall[[name for name in shown if name in self.overall]]
+        found = [self.overall.filter(shown)] if self.levels else []
+        return [*found, self._headline_scores()] if self._shows_scores else found
 
     def _figure(self, values_of: Callable[[Scorecard], Sequence[float]]) -> _Figure:
         found = {
-            name: _unless_alone(
+            name: unless_alone(
                 dict(zip(card.intervals.levels, map(float, values_of(card)), strict=True))
             )
             for name, card in self._cards.items()
         }
-        return _unless_alone(found)
-
-    def _native(self, table: Any) -> Any:
-        rows = self._best.intervals.rows
-        return from_pandas(table, rows.frame.implementation.value if rows else "pandas")
-
-
-def _unless_alone(values: dict[Any, Any]) -> Any:
-    return values if len(values) > 1 else next(iter(values.values()))
+        return unless_alone(found)

@@ -12,6 +12,7 @@ from conformalforecast.core.arrays import Array
 from conformalforecast.core.checks import check_count
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.diagnostics import tables
+from conformalforecast.diagnostics.distribution_card import DistributionCard
 from conformalforecast.diagnostics.intervals import Intervals
 
 
@@ -23,14 +24,18 @@ class Scorecard:
         if not scored:
             raise InvalidInput(
                 f"Nothing to score: no row has both an actual {intervals.schema.names.target!r} and "
-                f"an interval of {intervals.model!r}."
+                f"an interval or quantiles of {intervals.model!r}."
             )
         self.intervals, self.n_overlapping_windows = intervals, n_overlapping_windows
         self.n_without_interval = int(np.count_nonzero(~np.isnan(intervals.actual))) - scored
         lag = intervals.schema.season_length if season_length is None else season_length
         self.season_length = check_count(lag, "season_length")
-        self.scales = intervals.seasonal_scales(self.season_length)
-        self.overall = self.table(None)
+        self.scales = intervals.seasonal_scales(self.season_length) if intervals.levels else None
+        self.overall: Any = self.table(None) if intervals.levels else None
+
+    @cached_property
+    def distribution(self) -> DistributionCard:
+        return DistributionCard(self.intervals)
 
     @cached_property
     def present(self) -> Array:
@@ -50,7 +55,7 @@ class Scorecard:
 
     def findings(self) -> list[str]:
         found = []
-        for row in self.overall.itertuples():
+        for row in self.overall.itertuples() if self.intervals.levels else ():
             verdict = "are consistent with their level"
             if row.coverage_high < row.level / 100:
                 verdict = "cover too little"
@@ -66,13 +71,16 @@ class Scorecard:
                 found.append(
                     f"{100 * row.infinite_share:.3g}% of the {row.level:g}% intervals are infinite."
                 )
+        if not self.intervals.levels:
+            found.append("No two quantiles have equal tails, so there are no intervals to judge.")
         if self.n_overlapping_windows:
             found.append(
                 f"{self.n_overlapping_windows:,} holdout windows overlap the calibration data, so "
                 "these figures are optimistic."
             )
         if self.n_without_interval:
-            found.append(f"{self.n_without_interval:,} actuals had no interval and are left out.")
+            lack = "had no interval" if self.intervals.levels else "lacked a quantile"
+            found.append(f"{self.n_without_interval:,} actuals {lack} and are left out.")
         if self.scales is not None and (unscaled := np.isnan(self.scales[self.present]).sum()):
             found.append(f"MSIS leaves out {unscaled:,} series whose history is flat or too short.")
         return found

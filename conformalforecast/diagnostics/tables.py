@@ -11,7 +11,6 @@ from conformalforecast.core.arrays import Array, ratio
 from conformalforecast.diagnostics.grouping import Groups, group_by
 from conformalforecast.diagnostics.intervals import Intervals
 from conformalforecast.diagnostics.statistics import ErrorBars, coverage_tests
-from conformalforecast.frames.columns import compact
 
 
 def score_table(
@@ -76,9 +75,7 @@ def _missed(intervals: Intervals, level: int) -> Array:
 
 def _msis(intervals: Intervals, groups: Groups, winkler: Array, scales: Array) -> Array:
     """The mean over series of each one's mean Winkler score, divided by its scale."""
-    series = intervals.series[intervals.scored]
-    codes, cells = compact(groups.codes * len(scales) + series if groups.count > 1 else series)
-    group, member = np.divmod(cells, len(scales))
+    codes, group, member = groups.split(intervals.series[intervals.scored])
     scaled = np.bincount(codes, winkler) / np.bincount(codes) / scales[member]
     usable = ~np.isnan(scales[member])
     return ratio(np.bincount(group, np.where(usable, scaled, 0)), np.bincount(group, usable))
@@ -87,11 +84,7 @@ def _msis(intervals: Intervals, groups: Groups, winkler: Array, scales: Array) -
 def _by_level(intervals: Intervals, groups: Groups, tables: list[dict[str, Array]]) -> Any:
     import pandas as pd
 
-    # A user's column may share its name with one of the figures.
-    labels = {
-        f"{name}_group" if name in ("level", *tables[0]) else name: v
-        for name, v in groups.labels.items()
-    }
+    labels = groups.labels_beside(["level", *tables[0]])
     frames = [
         pd.DataFrame({**labels, "level": level, **table})
         for level, table in zip(intervals.levels, tables, strict=True)
