@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -17,6 +18,9 @@ from conformalforecast.diagnostics.intervals import Intervals
 
 _BAND, _MISS, _INK = "#2b6cb0", "#d9480f", "#22252a"
 _CENTRE = "#2f855a"
+_MARKERS = "os^Dv"
+# A longer legend would cover the lines, so it goes beside them.
+_MOST_LABELS_INSIDE = 3
 _MOST_WINDOWS = 12
 _LONGEST_TITLE = 60
 
@@ -131,10 +135,11 @@ def calibration(overall: Any, ax: Any) -> Any:
     ax.plot([lowest, 1], [lowest, 1], color="grey", linestyle="--", linewidth=1)
     by_model = dict(list(overall.groupby("model"))) if "model" in overall else {"": overall}
     bars = []
-    for rows in by_model.values():
+    for number, rows in enumerate(by_model.values()):
         achieved = rows["coverage"].to_numpy()
         spread = np.abs(rows[["coverage_low", "coverage_high"]].to_numpy().T - achieved)
-        bars.append(ax.errorbar(rows["level"] / 100, achieved, spread, fmt="o", capsize=3))
+        marker = {"fmt": _MARKERS[number % len(_MARKERS)], "fillstyle": "none", "markersize": 8}
+        bars.append(ax.errorbar(rows["level"] / 100, achieved, spread, capsize=3, **marker))
     if len(bars) > 1:
         _legend(ax, dict(zip(by_model, bars, strict=True)))
     ax.set(xlabel="promised", ylabel="achieved")
@@ -145,7 +150,7 @@ def calibration(overall: Any, ax: Any) -> Any:
 
 def pit(table: Any, ax: Any) -> Any:
     ax = _axes(ax, "Where actuals fall in their forecasts (PIT)")
-    by_model = dict(list(table.groupby("model", sort=False))) if "model" in table else {"": table}
+    by_model = dict(list(table.groupby("model"))) if "model" in table else {"": table}
     style = {"fill": True, "color": _BAND, "alpha": 0.6} if len(by_model) == 1 else {"linewidth": 2}
     outlines = {
         model[:_LONGEST_TITLE]: ax.stairs(rows["density"], [0, *rows["high"]], **style)
@@ -167,10 +172,10 @@ def by_step(table: Any, figure_name: str, ax: Any) -> Any:
     note = " (finite intervals only)" if is_width and table["infinite_share"].any() else ""
     ax = _axes(ax, f"{figure_name.capitalize()} by step{note}")
     lines = {}
-    for label, level, rows in _curves(table):
+    for level, rows, style in _curves(table):
         values = rows["finite_width" if is_width else "coverage"]
-        (line,) = ax.plot(rows["step"], values, marker="." if len(rows) < 60 else "", label=label)
-        lines[label] = line
+        (line,) = ax.plot(rows["step"], values, marker="." if len(rows) < 60 else "", **style)
+        lines[style["label"]] = line
         if not is_width:
             ax.fill_between(
                 rows["step"],
@@ -189,35 +194,40 @@ def by_step(table: Any, figure_name: str, ax: Any) -> Any:
 
 def rolling(by_date: Any, window: int | None, ax: Any) -> Any:
     curves, lines = _curves(by_date), {}
-    dates = min(len(rows) for _, _, rows in curves)
+    dates = min(len(rows) for _, rows, _ in curves)
     window = max(1, dates // 5) if window is None else check_count(window, "window")
     ax = _axes(ax, f"Coverage over the last {window} dates" if window > 1 else "Coverage by date")
-    for label, level, rows in curves:
+    for level, rows, style in curves:
         covered, count = (
             v.rolling(min(window, dates)).sum() for v in (rows["coverage"] * rows["n"], rows["n"])
         )
         times = _plain(rows.set_index(rows.columns[0]).index)
-        (line,) = ax.plot(times, covered / count, marker="." if dates < 60 else "", label=label)
-        lines[label] = line
+        (line,) = ax.plot(times, covered / count, marker="." if dates < 60 else "", **style)
+        lines[style["label"]] = line
         _promise(ax, level, line)
     _time_axis(ax, times)
     _legend(ax, lines)
     return ax
 
 
-def _curves(table: Any) -> list[tuple[str, float, Any]]:
-    """The label, the level and the rows of each line."""
+def _curves(table: Any) -> list[tuple[float, Any, dict[str, Any]]]:
+    """The level, rows and style of each line. Several models each keep one colour in every plot."""
     if "model" not in table:
-        return [(f"{level:g}%", level, rows) for level, rows in table.groupby("level")]
-    return [
-        (f"{model[:_LONGEST_TITLE]} {level:g}%", level, rows.drop(columns="model"))
-        for (model, level), rows in table.groupby(["model", "level"])
-    ]
+        return [(level, rows, {"label": f"{level:g}%"}) for level, rows in table.groupby("level")]
+    curves = []
+    for number, (model, own) in enumerate(table.groupby("model")):
+        for dashes, (level, rows) in zip(cycle(["-", ":", "-."]), own.groupby("level")):
+            label = f"{model[:_LONGEST_TITLE]} {level:g}%"
+            style = {"label": label, "color": f"C{number}", "linestyle": dashes}
+            curves.append((level, rows.drop(columns="model"), style))
+    return curves
 
 
 def _legend(ax: Any, handles: dict[str, Any]) -> None:
     """Labels may hold a model's name, which is neither a formula nor hidden by an underscore."""
-    legend = ax.legend(handles.values(), [""] * len(handles), frameon=False, fontsize="small")
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    place = beside if len(handles) > _MOST_LABELS_INSIDE else {}
+    legend = ax.legend(handles.values(), [""] * len(handles), frameon=False, fontsize="small", **place)
     for text, label in zip(legend.get_texts(), handles, strict=True):
         text.set(text=label, parse_math=False, usetex=False)
 

@@ -228,6 +228,8 @@ def test_names_stay_text_in_plots_and_pages(tmp_path):
     labels = [{text.get_text() for text in ax.get_legend().get_texts()} for ax in axes[1:]]
     assert labels[0] == labels[3] == {f"{m} {n}%" for m in ("m", odd) for n in (50, 80, 90)}
     assert labels[2] == {"m", odd}
+    colours = {(line.get_label().rsplit(" ")[0], line.get_color()) for line in axes[2].lines}
+    assert colours == {(odd, "C0"), ("m", "C1")}
     report.to_html(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
     assert "_&lt;b&gt;" in page and "<b>" not in page
