@@ -6,7 +6,9 @@ nav:
   - Getting started: index.md
   - Choosing a method: choosing.md
   - Methods: methods.md
-  - Options and decisions: options.md
+  - Options: options.md
+  - Paths, counts and reorder points: decisions.md
+  - Hierarchies: hierarchies.md
   - Your data: data.md
   - Several models: several-models.md
   - Adapters:

@@ -111,7 +111,7 @@ def evaluate_frame(
         side: `"upper"` or `"lower"` for a one-sided bound. Inferred if the other side is infinite.
         fitted: The calibrator that made the intervals. It supplies the model, names, levels and
             side in place of those arguments, and windows that overlap its calibration data are
-            counted.
+            counted. With a hierarchy, the totals' actuals are summed.
         freq: A pandas or polars frequency, or a whole number. Inferred if left out.
         id_col: The column of ids.
         time_col: The column of dates.
@@ -150,6 +150,7 @@ def evaluate_frame(
         side=method.side,
         calibrated=Calibrated(fitted.horizon),
         path_levels=method.levels,
+        known=first.past.actuals,
     )
     series, origin = intervals[0].series, intervals[0].origin
     overlapping = np.unique(origin[origin < take_or(first.evidence.last_date, series, -NEVER)])

@@ -12,7 +12,7 @@ import numpy as np
 from conformalforecast.core import metrics
 from conformalforecast.core.arrays import Array
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.core.history import NEVER, History, date_range
+from conformalforecast.core.history import NEVER, NO_HISTORY, History, date_range
 from conformalforecast.diagnostics.paths import Paths, PathScores
 from conformalforecast.frames.columns import numbers
 from conformalforecast.frames.dating import Calibrated
@@ -26,10 +26,12 @@ from conformalforecast.frames.naming import (
     rounded,
     total_column,
 )
+from conformalforecast.frames.past_totals import with_total_actuals
 from conformalforecast.frames.pivot import Pivot
 from conformalforecast.frames.reader import history_of, read_forecast_rows
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
+from conformalforecast.frames.totals import with_levels_and_actuals
 
 STEPS = "steps"
 PATH_LEVELS = (50.0, 80.0, 90.0)
@@ -234,8 +236,9 @@ def read_intervals(
     calibrated: Calibrated | None = None,
     need_actuals: bool = True,
     path_levels: Sequence[float] = PATH_LEVELS,
+    known: History = NO_HISTORY,
 ) -> list[Intervals]:
-    """Those of the named models, or of all that have any."""
+    """Those of the named models, or of all that have any. The `known` actuals help to sum a hierarchy's."""
     if side not in (None, "both", "lower", "upper"):
         raise InvalidInput(f"side must be 'both', 'lower' or 'upper'; got {side!r}.")
     required = [schema.names.target] if need_actuals else []
@@ -247,6 +250,9 @@ def read_intervals(
         schema, frame, "frame", history=history, required=required, freq=freq, calibrated=calibrated
     )
     past = history_of(history_rows) if history_rows else None
+    if schema.hierarchy is not None:
+        past = past and with_total_actuals(rows.schema, known, past, is_exact=False)
+        rows = with_levels_and_actuals(rows, known)
     if paths:
         names = paths.models(model, history_rows.frame.columns if history_rows else ())
         found = [Intervals.of_paths(rows, m, paths, path_levels, side or "both") for m in names]

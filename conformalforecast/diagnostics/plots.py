@@ -227,7 +227,9 @@ def _legend(ax: Any, handles: dict[str, Any]) -> None:
     """Labels may hold a model's name, which is neither a formula nor hidden by an underscore."""
     beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
     place = beside if len(handles) > _MOST_LABELS_INSIDE else {}
-    legend = ax.legend(handles.values(), [""] * len(handles), frameon=False, fontsize="small", **place)
+    legend = ax.legend(
+        handles.values(), [""] * len(handles), frameon=False, fontsize="small", **place
+    )
     for text, label in zip(legend.get_texts(), handles, strict=True):
         text.set(text=label, parse_math=False, usetex=False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,15 +10,17 @@ import numpy as np
 
 from conformalforecast.core.arrays import Array, Arrays, find, stable_order
 from conformalforecast.core.errors import InvalidInput
-from conformalforecast.core.history import NEVER, date_range
+from conformalforecast.core.history import NEVER, History, date_range
 from conformalforecast.frames.columns import (
     Frame,
     compact,
     factorize,
     require_columns,
+    with_arrays,
 )
 from conformalforecast.frames.dating import Calibrated
 from conformalforecast.frames.hierarchy import ENOUGH, LEVEL, Hierarchy
+from conformalforecast.frames.past_totals import with_total_actuals
 from conformalforecast.frames.reader import read_forecast_rows
 from conformalforecast.frames.rows import Rows
 
@@ -76,6 +79,19 @@ def with_totals(
     totals = {name: np.concatenate(parts) for name, parts in sums.items()}
     frame = _completed(rows, nodes, slots, np.concatenate(keys), columns, totals)
     return read_forecast_rows(rows.schema, frame, rows.name, calibrated=calibrated)[0]
+
+
+def with_levels_and_actuals(rows: Rows, known: History) -> Rows:
+    """The same rows, to be scored: totals that lack an actual get the sum of their series'."""
+    schema, hierarchy = rows.schema, rows.schema.hierarchy
+    assert hierarchy is not None
+    given = History.scatter(rows.series, rows.dates, rows.finite(schema.names.target))
+    actuals = with_total_actuals(schema, known, given, is_exact=True).window(
+        rows.series, rows.dates, 1
+    )
+    names = hierarchy.level_names[hierarchy.levels[hierarchy.nodes(schema.ids)]]
+    columns = {schema.names.target: actuals[:, 0], LEVEL: names.astype(str)[rows.series]}
+    return replace(rows, frame=with_arrays(rows.frame, columns))
 
 
 def _summed_columns(rows: Rows) -> list[str]:

@@ -84,6 +84,16 @@ def test_paths_add_up_and_keep_the_totals_intervals(method):
     assert (np.abs(drawn - issued) / np.diff(issued)).mean(axis=1).max() < 0.15
 
 
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_reports_sum_the_actuals_of_totals(convert):
+    fitted, future = calibrated(), convert(FUTURE)
+    for frame in (fitted.conformalize(future), fitted.simulate(future)):
+        found = evaluate_frame(frame, history=convert(DF), fitted=fitted)
+        expected = evaluate_frame(frame, history=convert(EVERY))
+        assert found.msis == pytest.approx(expected.overall.query("level == 90")["msis"].item())
+        assert list(found.to_frame(by="hierarchy_level")["n"]) == [3, 9, 12, 36]
+
+
 def test_counts_add_up_exactly():
     cv = CV.assign(y=(CV["y"] - 20).round().clip(0), m=0.5)
     fitted = calibrated(cf.SplitConformal(integer=True, bounds=(0, None)), cv, None)

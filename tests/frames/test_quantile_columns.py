@@ -91,7 +91,7 @@ def test_our_own_quantiles_are_never_taken_for_the_models():
 def test_a_lone_quantile_makes_no_interval():
     frame = pd.DataFrame({"unique_id": "a", "ds": range(4), "y": 1.0, "m": 0.0, "0.9": np.ones(4)})
     with pytest.raises(cf.InvalidInput, match="in pairs"):
-        evaluate_frame(frame)
+        evaluate_frame(frame).to_frame()
 
 
 @pytest.mark.parametrize(
