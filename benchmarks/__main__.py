@@ -7,6 +7,7 @@ TABLES = {
     "arena": "AutoConformal beside Chronos-2 on real panels (needs --arena)",
     "ablations": "the same with each part of AutoConformal left out (needs --arena)",
     "decisions": "sample paths, counts and reorder points on those panels (needs --arena)",
+    "hierarchy": "the tourism hierarchy beside hierarchicalforecast, and timings (needs --arena)",
     "panels": "interval quality on M3 and Tourism",
     "hourly": "M4 Hourly: the interval task and the stream (needs --data)",
     "synthetic": "zero-heavy demand, single series, promotions and a change of regime",
@@ -15,13 +16,8 @@ TABLES = {
     "chronos": "a backtest of Chronos beside the bare pipeline (downloads two models)",
     "million": "one million series from Parquet on Dask",
 }
-FOLDERS = {
-    "hourly": "data",
-    "tabular": "data",
-    "arena": "arena",
-    "ablations": "arena",
-    "decisions": "arena",
-}
+FOLDERS = {"hourly": "data", "tabular": "data"}
+FOLDERS |= dict.fromkeys(["arena", "ablations", "decisions", "hierarchy"], "arena")
 
 if __name__ == "__main__":
     listing = "\n".join(f"{name:10} {text}" for name, text in TABLES.items())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from conformalforecast.calibration.fitted import FittedModel
@@ -16,7 +15,6 @@ from conformalforecast.core.coherence import add_up
 from conformalforecast.core.copula import normal_scores
 from conformalforecast.core.errors import InsufficientCalibrationSamples, UnsupportedOperation
 from conformalforecast.core.sampling import as_steps, knot_values, values_at
-from conformalforecast.frames.columns import with_arrays
 from conformalforecast.frames.hierarchy import Hierarchy
 from conformalforecast.frames.naming import SAMPLE_ID
 
@@ -81,6 +79,5 @@ def _frame(reading: Reading, values: Array) -> Any:
     source = np.broadcast_to(source, values.shape).ravel()
     sample = np.broadcast_to(np.arange(values.shape[1])[:, None], values.shape).ravel()
     kept = slice(None) if source.min() >= 0 else source >= 0
-    frame = nw.maybe_reset_index(reading.shown.select(keys))[source[kept]]
     columns = {SAMPLE_ID: sample[kept], reading.schema.model: values.ravel()[kept]}
-    return reading.shape.of_new_rows(with_arrays(nw.maybe_reset_index(frame), columns))
+    return reading.shape.of_repeated_rows(reading.shown.select(keys), source[kept], columns)

@@ -14,6 +14,8 @@ from conformalforecast.core.scores import Scorer
 # The normal scores at which the distribution is read. The outermost leave 0.2% beyond them.
 _KNOTS = np.linspace(-2.88, 2.88, 33)
 _MIDDLE = len(_KNOTS) // 2
+# So many fit the processor's cache.
+_VALUES_AT_ONCE = 50_000
 
 
 def knot_values(distribution: Distribution) -> Array:
@@ -44,12 +46,20 @@ def knot_values(distribution: Distribution) -> Array:
 
 def values_at(knots: Array, scores: Array) -> Array:
     """(row, draw, step) values of normal scores: linear between knots, and past the last ones."""
+    values, size = np.empty(scores.shape), 1 + _VALUES_AT_ONCE // scores[0].size
+    for start in range(0, len(scores), size):
+        rows = slice(start, start + size)
+        values[rows] = _between_knots(knots[rows], scores[rows])
+    return values
+
+
+def _between_knots(knots: Array, scores: Array) -> Array:
     rows, steps, count = knots.shape
-    position = (scores - np.float32(_KNOTS[0])) / np.float32(_KNOTS[1] - _KNOTS[0])
+    position = (scores - _KNOTS[0]) / (_KNOTS[1] - _KNOTS[0])
     below = position.astype(np.int64).clip(0, count - 2)
-    position -= below
-    below += count * np.arange(rows * steps).reshape(rows, 1, steps)
-    return knots.take(below) + position * np.diff(knots, append=0).take(below)
+    cells = below + count * np.arange(rows * steps).reshape(rows, 1, steps)
+    low, high = knots.take(cells), knots.take(cells + 1)
+    return low + (position - below) * (high - low)
 
 
 def as_steps(values: Array, scorer: Scorer, is_whole: Array, rises: Array) -> Array:

@@ -8,7 +8,14 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from conformalforecast.frames.columns import Frame, read_frame, require_columns, without_empty_rows
+from conformalforecast.core.arrays import Array, Arrays
+from conformalforecast.frames.columns import (
+    Frame,
+    read_frame,
+    require_columns,
+    with_arrays,
+    without_empty_rows,
+)
 from conformalforecast.frames.schema import LONE_ID, Schema
 
 
@@ -39,6 +46,18 @@ class Shape:
             return native
         periods = {column: native[column].dt.to_period(f) for column, f in self.periods.items()}
         return native.assign(**periods).set_index(list(levels)).rename_axis(list(levels.values()))
+
+    def of_repeated_rows(self, frame: Frame, rows: Array, columns: Arrays) -> Any:
+        """Like `of_new_rows`, for so many of them that no column must be copied twice."""
+        native = self.of_new_rows(frame)
+        if not frame.implementation.is_pandas():
+            return with_arrays(read_frame(native, "The result")[rows], columns).to_native()
+        native = native.take(rows)
+        if not self.levels:
+            native.index = range(len(rows))
+        for name, values in columns.items():
+            native[name] = values
+        return native
 
 
 def open_frame(
