@@ -28,7 +28,7 @@ from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
 from conformalforecast.frames.shape import Shape
 from conformalforecast.frames.strays import refuse_strays
-from conformalforecast.frames.totals import with_totals
+from conformalforecast.frames.totals import with_forecast_totals
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Reading:
         refuse_strays(rows, last_known)
         origins_of = partial(find_origins, last_known=last_known, horizon=ledger.horizon)
         if before.hierarchy is not None:
-            rows = with_totals(rows, origins_of(rows), calibrated(ledger))
+            rows = with_forecast_totals(rows, origins_of(rows), calibrated(ledger))
             actuals = with_total_actuals(rows.schema, past.actuals, brought.actuals, is_exact=False)
             brought = replace(brought, actuals=actuals)
         origins = origins_of(rows)

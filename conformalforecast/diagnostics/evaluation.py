@@ -29,7 +29,7 @@ from conformalforecast.frames.naming import Names, choose_model
 from conformalforecast.frames.pivot import read_backtest
 from conformalforecast.frames.reader import read_forecast_rows
 from conformalforecast.frames.schema import Schema
-from conformalforecast.frames.totals import with_totals
+from conformalforecast.frames.totals import with_backtest_totals
 
 
 def evaluate(
@@ -254,7 +254,7 @@ def replay_model(model: FittedModel, cv_df: Any) -> Any:
         required=[names.cutoff, names.target],
         calibrated=calibrated(model.ledger),
     )
-    rows = with_totals(rows, calibrated=calibrated(model.ledger))
+    rows = with_backtest_totals(rows, calibrated=calibrated(model.ledger))
     forecasts, pivot, _ = read_backtest(rows.schema, rows, horizon=model.horizon)
     past = on_grid_of(rows, model.past, schema)
     past = replace(past, actuals=History.from_actuals(forecasts).merged(past.actuals))

@@ -112,6 +112,10 @@ class Group:
     total: Array
     slot: Array
 
+    @property
+    def counts(self) -> Array:
+        return np.bincount(self.cells)
+
     def sum(self, values: Array) -> Array:
         return np.bincount(self.cells, values[self.members], len(self.total))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from conformalforecast.core.forecasts import Forecasts
-from conformalforecast.core.history import NEVER, NO_HISTORY, History, Past, date_range, later_of
+from conformalforecast.core.history import NEVER, History, Past, later_of
 from conformalforecast.frames.hierarchy import ENOUGH
 from conformalforecast.frames.schema import Schema
 
@@ -32,13 +32,13 @@ def for_calibration(
         return schema, backtest, past
     assert actual is not None
     nodes, ends = hierarchy.nodes(schema.ids), hierarchy.ends.copy()
-    row, step = np.nonzero(~np.isnan(actual))
-    _, last = date_range(backtest.series[row], backtest.origin[row] + step + 1, len(nodes))
-    last = later_of(last, past.actuals.last)
+    # The history may lack series that the backtest has.
+    revealed = History.from_actuals(backtest).padded(len(nodes))
+    last = later_of(revealed.last, past.actuals.last)
     has_stopped = (last > -NEVER) & (last <= last.max() - backtest.horizon)
     ends[nodes[has_stopped]] = last[has_stopped]
     schema = replace(schema, hierarchy=replace(hierarchy, ends=ends))
-    actuals = with_total_actuals(schema, NO_HISTORY, past.actuals, is_exact=False)
+    actuals = with_total_actuals(schema, revealed, past.actuals, is_exact=False)
 
     # Items too young to backtest are in a total's history. They join its windows with no error.
     whole = actuals.window(backtest.series, backtest.origin + 1, backtest.horizon)
@@ -63,22 +63,18 @@ def _total_actuals(schema: Schema, actuals: History, *, is_exact: bool) -> Histo
     newest_known = np.maximum.accumulate(np.where(is_known, np.arange(len(dates)), 0))
     is_member = hierarchy.is_bottom[node_of[series]] & (series[newest_known] == series)
     is_member &= is_known if is_exact else is_known[newest_known]
-    values, is_known, dates = (
-        actuals.values[newest_known][is_member],
-        is_known[is_member],
-        dates[is_member],
-    )
+    values, nodes = actuals.values[newest_known[is_member]], node_of[series[is_member]]
+    is_known, dates = is_known[is_member], dates[is_member]
 
     code_of, first = np.full(len(hierarchy.ids), -1), np.full(len(hierarchy.ids), NEVER)
     code_of[node_of], first[node_of] = np.arange(len(node_of)), actuals.born
     last = hierarchy.ends.copy()
     last[node_of] = np.maximum(last[node_of], actuals.last)
     start, parts = dates.min(initial=NEVER), [(series[:0], dates[:0], values[:0])]
-    for group in hierarchy.groups(node_of[series[is_member]], dates - start):
-        alive = group.alive(first, last, group.slot + start)
-        kept = (np.bincount(group.cells) >= alive) & (group.sum(is_known) >= ENOUGH * alive)
-        kept &= code_of[group.total] >= 0
-        parts.append(
-            (code_of[group.total[kept]], group.slot[kept] + start, group.sum(values)[kept])
-        )
+    for group in hierarchy.groups(nodes, dates - start):
+        code, date = code_of[group.total], group.slot + start
+        alive = group.alive(first, last, date)
+        kept = (group.counts >= alive) & (group.sum(is_known) >= ENOUGH * alive)
+        kept &= code >= 0
+        parts.append((code[kept], date[kept], group.sum(values)[kept]))
     return History.scatter(*map(np.concatenate, zip(*parts, strict=True)))

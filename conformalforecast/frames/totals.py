@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from conformalforecast.core.arrays import Array, Arrays, find, stable_order
+from conformalforecast.core.arrays import Array, Arrays, find
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import NEVER, History, date_range
 from conformalforecast.frames.columns import (
@@ -19,66 +20,81 @@ from conformalforecast.frames.columns import (
     with_arrays,
 )
 from conformalforecast.frames.dating import Calibrated
-from conformalforecast.frames.hierarchy import ENOUGH, LEVEL, Hierarchy
+from conformalforecast.frames.hierarchy import ENOUGH, LEVEL, Group, Hierarchy
 from conformalforecast.frames.past_totals import with_total_actuals
 from conformalforecast.frames.reader import read_forecast_rows
 from conformalforecast.frames.rows import Rows
 
 
-def with_totals(
-    rows: Rows, origins: Array | None = None, calibrated: Calibrated | None = None
-) -> Rows:
-    """With any hierarchy's totals, their forecasts and actuals, and each row's level.
+@dataclass(frozen=True)
+class _Cells:
+    """A frame's rows as cells: a node of the hierarchy, and a slot for the origin and date."""
 
-    A backtest's total is of the series that have a forecast. New forecasts, whose `origins` are
-    given, need them all.
-    """
-    hierarchy, target, is_backtest = (
-        rows.schema.hierarchy,
-        rows.schema.names.target,
-        origins is None,
-    )
-    if hierarchy is None:
+    rows: Rows
+    hierarchy: Hierarchy
+    nodes: Array
+    slots: Array
+    origin_of: Array
+    """Each slot's origin."""
+    columns: Arrays
+    """Those that are summed. The point forecast comes first."""
+
+    @classmethod
+    def of(cls, rows: Rows, origins: Array) -> _Cells:
+        hierarchy, steps = rows.schema.hierarchy, rows.dates - origins
+        assert hierarchy is not None
+        span = np.ptp(steps) + 1
+        slots, distinct = compact(origins * span + steps - steps.min())
+        nodes = hierarchy.nodes(rows.schema.ids)[rows.series]
+        columns = {name: rows.finite(name) for name in _summed_columns(rows)}
+        return cls(rows, hierarchy, nodes, slots, distinct // span, columns)
+
+    @property
+    def point(self) -> Array:
+        return next(iter(self.columns.values()))
+
+    def key(self, nodes: Array, slots: Array) -> Array:
+        return nodes * len(self.origin_of) + slots
+
+    def sums(self, members: Array, share_known: float) -> Iterator[tuple[Group, Arrays]]:
+        """Each level's totals of some rows. If enough have actuals, forecasts stand in for the rest."""
+        values = {name: column[members] for name, column in self.columns.items()}
+        target = self.rows.schema.names.target
+        if target in values:
+            is_known = ~np.isnan(values[target])
+            values[target] = np.where(is_known, values[target], self.point[members])
+        for group in self.hierarchy.groups(self.nodes[members], self.slots[members]):
+            found = {name: group.sum(column) for name, column in values.items()}
+            if target in found:
+                found[target][group.sum(is_known) < share_known * group.counts] = np.nan
+            yield group, found
+
+
+def with_backtest_totals(rows: Rows, calibrated: Calibrated | None = None) -> Rows:
+    """With any hierarchy's totals and levels. Each total is of its series that have a forecast."""
+    if (hierarchy := rows.schema.hierarchy) is None:
         return rows
-    if origins is None:
-        require_columns(rows.frame, rows.name, [rows.schema.names.cutoff])
-        assert rows.origins is not None
-        origins = rows.origins
-    nodes = hierarchy.nodes(rows.schema.ids)[rows.series]
-    slots, origin_of = _slots(origins, rows.dates)
-    columns = {name: rows.finite(name) for name in _summed_columns(rows)}
-    point = next(iter(columns.values()))
-    is_member = hierarchy.is_bottom[nodes]
-    if is_backtest:
-        is_member &= ~np.isnan(point)
-        first, last = _backtested_span(nodes[is_member], origins[is_member], len(hierarchy.ids))
-    else:
-        is_member &= _require_every_item(rows, nodes, slots, origin_of)[slots]
+    require_columns(rows.frame, rows.name, [rows.schema.names.cutoff])
+    assert rows.origins is not None
+    cells, totals = _Cells.of(rows, rows.origins), []
+    members = np.flatnonzero(hierarchy.is_bottom[cells.nodes] & ~np.isnan(cells.point))
+    first, last = date_range(cells.nodes[members], rows.origins[members], len(hierarchy.ids))
+    # Most series were always there, even if the windows of one that has stopped go further back.
+    first[first <= np.median(first[first < NEVER] if len(members) else 0)] = -NEVER
+    for group, values in cells.sums(members, ENOUGH):
+        kept = group.counts >= ENOUGH * group.alive(first, last, cells.origin_of[group.slot])
+        keys = cells.key(group.total, group.slot)
+        totals.append((keys[kept], {name: column[kept] for name, column in values.items()}))
+    return _completed(cells, totals, calibrated)
 
-    members = np.flatnonzero(is_member)
-    values = {name: column[members] for name, column in columns.items()}
-    actual = rows.finite(target) if target in rows.frame.columns else None
-    if actual is not None:
-        is_known = ~np.isnan(actual[members])
-        columns[target], values[target] = (
-            actual,
-            np.where(is_known, actual[members], point[members]),
-        )
-    keys, sums = [np.empty(0, np.int64)], {name: [np.empty(0)] for name in columns}
-    for group in hierarchy.groups(nodes[members], slots[members]):
-        counts = np.bincount(group.cells)
-        found = {name: group.sum(column) for name, column in values.items()}
-        if actual is not None:
-            found[target][group.sum(is_known) < (ENOUGH if is_backtest else 1) * counts] = np.nan
-        kept: Any = slice(None)
-        if is_backtest:
-            kept = counts >= ENOUGH * group.alive(first, last, origin_of[group.slot])
-        keys.append((group.total * len(origin_of) + group.slot)[kept])
-        for name, column in found.items():
-            sums[name].append(column[kept])
-    totals = {name: np.concatenate(parts) for name, parts in sums.items()}
-    frame = _completed(rows, nodes, slots, np.concatenate(keys), columns, totals)
-    return read_forecast_rows(rows.schema, frame, rows.name, calibrated=calibrated)[0]
+
+def with_forecast_totals(rows: Rows, origins: Array, calibrated: Calibrated) -> Rows:
+    """With the hierarchy's totals and levels. A new forecast's total needs all its series."""
+    cells = _Cells.of(rows, origins)
+    is_member = cells.hierarchy.is_bottom[cells.nodes] & _whole_slots(cells)[cells.slots]
+    sums = cells.sums(np.flatnonzero(is_member), 1)
+    totals = [(cells.key(group.total, group.slot), values) for group, values in sums]
+    return _completed(cells, totals, calibrated)
 
 
 def with_levels_and_actuals(rows: Rows, known: History) -> Rows:
@@ -86,44 +102,29 @@ def with_levels_and_actuals(rows: Rows, known: History) -> Rows:
     schema, hierarchy = rows.schema, rows.schema.hierarchy
     assert hierarchy is not None
     given = History.scatter(rows.series, rows.dates, rows.finite(schema.names.target))
-    actuals = with_total_actuals(schema, known, given, is_exact=True).window(
-        rows.series, rows.dates, 1
-    )
+    whole = with_total_actuals(schema, known, given, is_exact=True)
+    actuals = whole.window(rows.series, rows.dates, 1)
     names = hierarchy.level_names[hierarchy.levels[hierarchy.nodes(schema.ids)]]
     columns = {schema.names.target: actuals[:, 0], LEVEL: names.astype(str)[rows.series]}
     return replace(rows, frame=with_arrays(rows.frame, columns))
 
 
 def _summed_columns(rows: Rows) -> list[str]:
-    """The point forecast first, then what the score reads."""
+    """The point forecast first, then what the score reads, and any actuals."""
     schema, present = rows.schema, rows.frame.columns
     own = schema.own_quantiles(present)
     point = schema.model if schema.model in present else own.get(0.5)
     quantiles = [own[q] for q in schema.inputs.quantiles if q in own]
     further = [n for name in schema.inputs.columns for n in (f"{schema.model}-{name}", name)]
+    further.append(schema.names.target)
     first = [point] if point else quantiles or [schema.model]
     return list(dict.fromkeys([*first, *quantiles, *(name for name in further if name in present)]))
 
 
-def _slots(origins: Array, dates: Array) -> tuple[Array, Array]:
-    """A code for each row's origin and date, and each code's origin."""
-    steps = dates - origins
-    shortest, span = steps.min(), np.ptp(steps) + 1
-    slots, distinct = compact(origins * span + steps - shortest)
-    return slots, distinct // span
-
-
-def _backtested_span(nodes: Array, origins: Array, size: int) -> tuple[Array, Array]:
-    """The origins at which each series is expected. Those that start no later than most always were."""
-    first, last = date_range(nodes, origins, size)
-    usual = np.median(first[first < NEVER]) if len(nodes) else 0
-    return np.where(first <= usual, -NEVER, first), last
-
-
-def _require_every_item(rows: Rows, nodes: Array, slots: Array, origin_of: Array) -> Array:
-    """Refuse forecasts that would understate a total. Returns the slots that have totals."""
-    hierarchy = rows.schema.hierarchy
-    assert hierarchy is not None
+def _whole_slots(cells: _Cells) -> Array:
+    """Which slots have totals. Forecasts that would understate one are refused."""
+    rows, hierarchy = cells.rows, cells.hierarchy
+    nodes, slots, origin_of = cells.nodes, cells.slots, cells.origin_of
     is_active = hierarchy.is_bottom & (hierarchy.ends == NEVER)
     active = np.flatnonzero(is_active[nodes])
     first, _ = date_range(nodes[active], origin_of[slots[active]], len(is_active))
@@ -144,46 +145,52 @@ def _require_every_item(rows: Rows, nodes: Array, slots: Array, origin_of: Array
 
 
 def _completed(
-    rows: Rows, nodes: Array, slots: Array, keys: Array, columns: Arrays, totals: Arrays
-) -> Any:
+    cells: _Cells, totals: list[tuple[Array, Arrays]], calibrated: Calibrated | None
+) -> Rows:
     """Totals fill the blanks of the rows that the frame has for them, or get rows after the user's."""
-    schema, hierarchy, size = rows.schema, rows.schema.hierarchy, slots.max() + 1
-    assert hierarchy is not None
-    own = np.flatnonzero(~hierarchy.is_bottom[nodes])
-    own = own[stable_order(nodes[own] * size + slots[own])] if len(own) else own
-    place = find(nodes[own] * size + slots[own], keys)
-    is_new, filled = place < 0, own[place[place >= 0]]
-    example = np.empty(size, dtype=np.int64)
-    example[slots] = np.arange(len(slots))
+    rows, hierarchy, names = cells.rows, cells.hierarchy, cells.rows.schema.names
+    keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in totals)])
+    own = np.flatnonzero(~hierarchy.is_bottom[cells.nodes])
+    own_keys = cells.key(cells.nodes[own], cells.slots[own])
+    order = np.argsort(own_keys)
+    place = find(own_keys[order], keys)
+    is_new, filled = place < 0, own[order[place[place >= 0]]]
+    new_nodes, new_slots = np.divmod(keys[is_new], len(cells.origin_of))
 
-    frame, names = nw.maybe_reset_index(rows.frame), schema.names
-    added = frame.select(name for name in (names.time, names.cutoff) if name in frame.columns)
-    added = added[example[keys[is_new] % size]]
-    if is_new.any():
-        frame = nw.maybe_reset_index(nw.concat([frame, added], how="diagonal"))
-    nodes = np.concatenate([nodes, keys[is_new] // size])
-    for name, given in columns.items():
-        column = np.concatenate([given, totals[name][is_new]])
-        column[filled] = np.where(np.isnan(given[filled]), totals[name][~is_new], given[filled])
+    frame = _with_rows_at(cells, new_slots)
+    for name, given in cells.columns.items():
+        summed = np.concatenate([np.empty(0), *(values[name] for _, values in totals)])
+        column = np.concatenate([given, summed[is_new]])
+        column[filled] = np.where(np.isnan(given[filled]), summed[~is_new], given[filled])
         frame = frame.with_columns(nw.new_series(name, column, backend=frame.implementation))
+    nodes = np.concatenate([cells.nodes, new_nodes])
     is_coded = rows.frame[names.id].dtype in (nw.Categorical, nw.Enum)
     frame = frame.with_columns(_labels(frame, names.id, hierarchy.ids, nodes, is_coded=is_coded))
-    return rows.shape.of_new_rows(_with_levels(frame, hierarchy, hierarchy.levels[nodes]))
+    native = rows.shape.of_new_rows(_with_levels(frame, hierarchy, hierarchy.levels[nodes]))
+    return read_forecast_rows(rows.schema, native, rows.name, calibrated=calibrated)[0]
+
+
+def _with_rows_at(cells: _Cells, slots: Array) -> Frame:
+    """With blank rows that have these slots' dates and cutoffs, as the user wrote them."""
+    frame, names = nw.maybe_reset_index(cells.rows.frame), cells.rows.schema.names
+    if not len(slots):
+        return frame
+    example = np.empty(len(cells.origin_of), dtype=np.int64)
+    example[cells.slots] = np.arange(len(frame))
+    times = frame.select(name for name in (names.time, names.cutoff) if name in frame.columns)
+    return nw.maybe_reset_index(nw.concat([frame, times[example[slots]]], how="diagonal"))
 
 
 def _with_levels(frame: Frame, hierarchy: Hierarchy, levels: Array) -> Frame:
     frame = frame.with_columns(_labels(frame, LEVEL, hierarchy.level_names, levels, is_coded=True))
     if hierarchy.by is None:
         return frame
-    require_columns(
-        frame, "With a hierarchy, every frame of forecasts needs `by`. This", [hierarchy.by]
-    )
+    require_columns(frame, "The frame", [hierarchy.by])
     codes, values = factorize(frame[hierarchy.by])
     pairs, distinct = compact(levels * (len(values) + 1) + codes + 1)
     level, value = np.divmod(distinct, len(values) + 1)
-    names = (
-        hierarchy.level_names[level] + np.array(["", *map(_suffix, values)], dtype=object)[value]
-    )
+    suffixes = np.array(["", *map(_suffix, values)], dtype=object)
+    names = hierarchy.level_names[level] + suffixes[value]
     return frame.with_columns(_labels(frame, hierarchy.group_column, names, pairs, is_coded=True))
 
 

@@ -34,7 +34,7 @@ from conformalforecast.frames.pivot import read_backtest
 from conformalforecast.frames.reader import read_forecast_rows
 from conformalforecast.frames.rows import Rows
 from conformalforecast.frames.schema import Schema
-from conformalforecast.frames.totals import with_totals
+from conformalforecast.frames.totals import with_backtest_totals
 from conformalforecast.methods import assembly
 from conformalforecast.methods.season import find_season
 from conformalforecast.methods.windows import choose_windows
@@ -336,7 +336,7 @@ class Method(Options):
         columns = [*schema.columns_given, *read_by_model]
         cv_df = forecaster._backtest_frame(windows, refit, quantiles, inputs.newest_errors, columns)
         rows, _ = read_forecast_rows(schema, cv_df.to_native(), "cv_df")
-        rows = with_totals(rows)
+        rows = with_backtest_totals(rows)
         schema = rows.schema.for_backtest(rows.frame)
         schema = with_covariates(schema, rows.frame, panel.frame, read_by_model)
         backtest, _, schema = read_backtest(schema, rows, horizon=forecaster.horizon)
@@ -353,7 +353,7 @@ class Method(Options):
     ) -> tuple[Schema, Forecasts, Past]:
         schema = rows.schema.for_method(self.inputs, model, rows.frame.columns)
         schema = replace(schema, quantile_cols=quantile_cols).for_backtest(rows.frame)
-        rows = with_totals(replace(rows, schema=schema))
+        rows = with_backtest_totals(replace(rows, schema=schema))
         schema = with_covariates(
             rows.schema, rows.frame, past.frame if past else None, read_by_model
         )

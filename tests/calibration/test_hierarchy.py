@@ -125,6 +125,12 @@ def test_a_total_is_judged_once_all_its_series_have_come():
         assert (top["n"], top["misses"]) == (1, misses)
 
 
+def test_a_history_that_lacks_an_item_does_not_lower_its_totals():
+    history = PAST[PAST["unique_id"] != ITEM]
+    result = calibrated(cf.AutoConformal(), history=history).conformalize(FUTURE, quantiles=[0.5])
+    assert_allclose(result.loc[result["unique_id"] == "all", "m-q-50"], 12 * 20, atol=6)
+
+
 def test_young_new_and_discontinued_items():
     days, new, stopped = DF["ds"].unique(), "all/s1/i1", "all/s2/i2"
     is_young = (DF["unique_id"] == ITEM) & (DF["ds"] < days[45])
