@@ -260,6 +260,8 @@ class Options(Saved):
         level, has_pool = level or self.levels[-1], self.pooling != "series"
         windows, condition = self._remedy(needed, max(series, 1) if has_pool else 1, level)
         pool = "add series to pool with" if has_pool else "use pooling='auto'"
+        if self.cumulative:
+            finding += " (a missing actual voids every total that includes it)"
         return InsufficientCalibrationSamples(
             f"{asked or f'Level {level:.10g}'} needs at least {needed} scores for each step, but "
             f"{finding}. Calibrate on more windows: {windows} window{'s' * (windows > 1)} of "

@@ -14,7 +14,7 @@ from conformalforecast.core.checks import check_size
 from conformalforecast.core.coherence import add_up
 from conformalforecast.core.copula import normal_scores
 from conformalforecast.core.errors import InsufficientCalibrationSamples, UnsupportedOperation
-from conformalforecast.core.sampling import as_steps, knot_values, values_at
+from conformalforecast.core.sampling import as_steps, knot_values, make_possible, values_at
 from conformalforecast.frames.hierarchy import Hierarchy
 from conformalforecast.frames.naming import SAMPLE_ID
 
@@ -37,12 +37,11 @@ def simulate(model: FittedModel, reading: Reading, count: int, seed: int) -> Any
     if reading.overrun.extra:
         scores = np.concatenate([scores, scores[..., -reading.overrun.extra :]], axis=-1)
     is_whole = np.logical_or(model.domain.is_whole, ~(knots % 1 > 0).any(axis=(1, 2)))
-    values = as_steps(values_at(knots, scores), scorer, is_whole, model.domain.rises(series))
-    if reading.schema.hierarchy is not None:
-        add_up(
-            values, _parent_rows(reading, reading.schema.hierarchy), scorer.limits, is_whole, rng
-        )
-    return _frame(reading, values)
+    values, rises = values_at(knots, scores), model.domain.rises(series)
+    make_possible(values, scorer, is_whole, rises)
+    if (hierarchy := reading.schema.hierarchy) is not None:
+        add_up(values, _parent_rows(reading, hierarchy), scorer.limits, is_whole, rises, rng)
+    return _frame(reading, as_steps(values, scorer))
 
 
 def _parent_rows(reading: Reading, hierarchy: Hierarchy) -> list[Array]:

@@ -45,7 +45,7 @@ def knot_values(distribution: Distribution) -> Array:
 
 
 def values_at(knots: Array, scores: Array) -> Array:
-    """(row, draw, step) values of normal scores: linear between knots, and past the last ones."""
+    """(row, draw, step) values of normal scores: linear between knots, with a normal tail past the last."""
     values, size = np.empty(scores.shape), 1 + _VALUES_AT_ONCE // scores[0].size
     for start in range(0, len(scores), size):
         rows = slice(start, start + size)
@@ -55,18 +55,26 @@ def values_at(knots: Array, scores: Array) -> Array:
 
 def _between_knots(knots: Array, scores: Array) -> Array:
     rows, steps, count = knots.shape
-    position = (scores - _KNOTS[0]) / (_KNOTS[1] - _KNOTS[0])
+    inside = scores.clip(_KNOTS[0], _KNOTS[-1])
+    position = (inside - _KNOTS[0]) / (_KNOTS[1] - _KNOTS[0])
     below = position.astype(np.int64).clip(0, count - 2)
     cells = below + count * np.arange(rows * steps).reshape(rows, 1, steps)
     low, high = knots.take(cells), knots.take(cells + 1)
-    return low + (position - below) * (high - low)
+    values, middle = low + (position - below) * (high - low), knots[:, None, :, _MIDDLE]
+    # The last gap may be one outlier's, so the tail's slope is taken from the middle.
+    return values + (values - middle) * np.abs(scores - inside) / _KNOTS[-1]
 
 
-def as_steps(values: Array, scorer: Scorer, is_whole: Array, rises: Array) -> Array:
-    """(row, draw, step) values that each row can take. Totals become the steps that add up to them."""
+def make_possible(values: Array, scorer: Scorer, is_whole: Array, rises: Array) -> None:
+    """Change (row, draw, step) values to the nearest that each row can take."""
     if is_whole.any():
         values[is_whole] = np.rint(values[is_whole]) + 0.0
     if scorer.cumulative:
         values[rises] = np.maximum.accumulate(values[rises].clip(min=0), axis=-1)
-        values = np.diff(values, prepend=0)
-    return values.clip(*scorer.limits, out=values)
+    else:
+        values.clip(*scorer.limits, out=values)
+
+
+def as_steps(values: Array, scorer: Scorer) -> Array:
+    """Totals become the steps that add up to them."""
+    return np.diff(values, prepend=0).clip(*scorer.limits) if scorer.cumulative else values

@@ -28,7 +28,7 @@ class Hierarchy(Saved):
     """A node is a position in `ids`."""
 
     TAG = "hierarchy"
-    KEYS = ("ids", "levels", "parents", "ends", "by")
+    KEYS = ("ids", "levels", "parents", "ends", "own_forecasts", "by")
 
     ids: Array
     levels: Array
@@ -37,6 +37,8 @@ class Hierarchy(Saved):
     """(level, node): the total that a bottom series is part of, or -1."""
     ends: Array
     """The last date of each bottom series that had stopped by calibration, else `NEVER`."""
+    has_own: Array
+    """Which totals had forecasts of their own in the backtest, other than the sum."""
     by: str | None = None
     """The user's column, whose values are calibrated apart within each level."""
 
@@ -57,7 +59,7 @@ class Hierarchy(Saved):
         levels = np.full(len(ids), len(parents))
         for level, own in enumerate(parents):
             levels[own[own >= 0]] = level
-        return cls(ids, levels, parents, np.full(len(ids), NEVER), by)
+        return cls(ids, levels, parents, np.full(len(ids), NEVER), np.zeros(len(ids), bool), by)
 
     @property
     def is_bottom(self) -> Array:

@@ -39,6 +39,10 @@ class Policy:
         frame = without_empty_rows(frame, _COLUMNS[0], [schema.names.id, *_COLUMNS])
         if frame.is_empty():
             raise InvalidInput("policy_df has no rows.")
+        if frame["lead_time"].dtype == nw.Duration:
+            raise InvalidInput(
+                "lead_time counts steps, so divide the durations by the length of one."
+            )
         series, schema = _series(frame, schema)
         lead, service = (numbers(frame[name]) for name in _COLUMNS)
         policy = cls(

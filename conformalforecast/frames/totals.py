@@ -157,9 +157,19 @@ def _completed(
     is_new, filled = place < 0, own[order[place[place >= 0]]]
     new_nodes, new_slots = np.divmod(keys[is_new], len(cells.origin_of))
 
+    sums = {
+        name: np.concatenate([np.empty(0), *(values[name] for _, values in totals)])
+        for name in cells.columns
+    }
+    if calibrated is None:
+        hierarchy = _noting_own(cells, filled, next(iter(sums.values()))[~is_new])
+    else:
+        blank = filled[np.isnan(cells.point[filled])]
+        _refuse_sums_for_own(cells, np.append(new_nodes, cells.nodes[blank]))
+
     frame = _with_rows_at(cells, new_slots)
     for name, given in cells.columns.items():
-        summed = np.concatenate([np.empty(0), *(values[name] for _, values in totals)])
+        summed = sums[name]
         column = np.concatenate([given, summed[is_new]])
         column[filled] = np.where(np.isnan(given[filled]), summed[~is_new], given[filled])
         frame = frame.with_columns(nw.new_series(name, column, backend=frame.implementation))
@@ -167,7 +177,26 @@ def _completed(
     is_coded = rows.frame[names.id].dtype in (nw.Categorical, nw.Enum)
     frame = frame.with_columns(_labels(frame, names.id, hierarchy.ids, nodes, is_coded=is_coded))
     native = rows.shape.of_new_rows(_with_levels(frame, hierarchy, hierarchy.levels[nodes]))
-    return read_forecast_rows(rows.schema, native, rows.name, calibrated=calibrated)[0]
+    schema = replace(rows.schema, hierarchy=hierarchy)
+    return read_forecast_rows(schema, native, rows.name, calibrated=calibrated)[0]
+
+
+def _noting_own(cells: _Cells, rows: Array, sums: Array) -> Hierarchy:
+    """From the sums that some rows of totals would have had."""
+    is_own = ~np.isnan(cells.point) & ~cells.hierarchy.is_bottom[cells.nodes]
+    is_own[rows] &= ~np.isclose(cells.point[rows], sums)
+    counts = np.bincount(cells.nodes[is_own], minlength=len(cells.hierarchy.ids))
+    return replace(cells.hierarchy, has_own=counts > 0)
+
+
+def _refuse_sums_for_own(cells: _Cells, summed: Array) -> None:
+    """A total that was calibrated on its own forecasts has other errors than a sum."""
+    if len(lacking := summed[cells.hierarchy.has_own[summed]]):
+        name = cells.hierarchy.ids[lacking[:1]].tolist()[0]
+        raise InvalidInput(
+            f"{cells.rows.name} lacks forecasts of the total {name!r}, which had its own in the "
+            "backtest. Add them, or calibrate without them to have it summed."
+        )
 
 
 def _with_rows_at(cells: _Cells, slots: Array) -> Frame:

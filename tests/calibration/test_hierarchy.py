@@ -103,6 +103,18 @@ def test_counts_add_up_exactly():
     assert_array_equal(values, values.round().clip(0))
 
 
+def test_cumulative_paths_keep_the_bounds_on_totals():
+    rng = np.random.default_rng(0)
+    cv = CV.assign(y=rng.gamma(0.5, 2, len(CV)), m=1.0)
+    method = cf.SplitConformal(cumulative=True, side="upper", bounds=(0, None), pooling="series")
+    fitted, future = calibrated(method, cv, None), FUTURE.assign(m=1.0)
+    paths, issued = fitted.simulate(future, 2000), fitted.conformalize(future)
+    top = paths.loc[paths["unique_id"] == "all", "m"].to_numpy().reshape(-1, 3)
+    bound = issued.loc[issued["unique_id"] == "all", "m-hi-90"]
+    assert_allclose(np.quantile(top.cumsum(axis=1), 0.9, axis=0), bound, rtol=0.05)
+    assert paths["m"].min() >= 0 and paths["m"].sum() == pytest.approx(4 * top.sum())
+
+
 def test_a_total_keeps_its_own_forecasts():
     def with_own(frame):
         own = frame.groupby(["cutoff", "ds"], as_index=False).sum(numeric_only=True)
@@ -111,6 +123,10 @@ def test_a_total_keeps_its_own_forecasts():
     result = calibrated(cv=with_own(CV)).conformalize(with_own(FUTURE))
     alone = TEXTBOOK.calibrate_frame(with_own(CV)).conformalize(with_own(FUTURE))
     assert len(result) == 3 * len(S_DF)
+    with pytest.raises(cf.InvalidInput, match="total 'all', which had its own"):
+        calibrated(cv=with_own(CV)).conformalize(FUTURE)
+    # Forecasts that only repeat the sum are none of their own.
+    assert len(calibrated(cv=split_backtest(EVERY, 30)[0]).conformalize(FUTURE)) == len(result)
     assert_array_equal(*(bounds_of(r[r["unique_id"] == "all"]) for r in (result, alone)))
 
 

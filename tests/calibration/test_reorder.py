@@ -87,6 +87,7 @@ def test_several_models():
         ({"lead_time": 4}, "'s000' needs a lead_time .* 1 to 3.* got 4"),
         ({"lead_time": 1.5}, "got 1.5"),
         ({"lead_time": np.nan}, "got nan"),
+        ({"lead_time": pd.Timedelta(days=2)}, "counts steps"),
         ({"service_level": 0.95}, "in percent.* got 0.95"),
         ({"service_level": 100}, "got 100"),
         ({"unique_id": "other"}, "'other' has no forecast"),

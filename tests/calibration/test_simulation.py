@@ -86,6 +86,13 @@ def test_tails_go_on_where_the_scores_end():
     assert_allclose((np.abs(values) > radius.to_numpy()).mean(axis=0), 0.1, atol=0.04)
 
 
+def test_one_outlier_does_not_steepen_the_tail():
+    errors = np.random.default_rng(0).normal(size=(1, 300, 3))
+    errors[0, 0] = 100
+    cv, future = frames_of(errors)
+    assert cf.SplitConformal().calibrate_frame(cv).simulate(future, 20_000)["m"].abs().max() < 200
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("cumulative", [False, True])
 def test_counts_stay_whole_and_within_bounds(method, cumulative):
