@@ -39,6 +39,13 @@ def like(
     return result.map_partitions(_indexed, key, original.index.name).clear_divisions()
 
 
+def without_dots(frame: Any) -> Any:
+    """Spark cannot map a column such as `0.1`, whose name it takes for a field of another."""
+    if _is_dask(frame):
+        return frame
+    return frame.toDF(*(name.replace(".", "\N{ONE DOT LEADER}") for name in frame.columns))
+
+
 def _is_dask(frame: Any) -> bool:
     return hasattr(frame, "npartitions")
 

@@ -158,13 +158,16 @@ class _Task:
 
 def _map(frame: Any, work: Callable[[Any], Any], schema: Any, by: Sequence[str] = ()) -> Any:
     """Apply a function of Arrow tables to each partition, or to each group of `by`."""
+    names = frame.columns
+    if any("." in name for name in names):
+        frame = fa.as_fugue_df(cluster_frames.without_dots(frame.native))
 
     def run(cursor: Any, part: Any) -> Any:
         # The cursor points at the partition, and Dask keeps it for as long as the task's result.
         cursor.set([], 0, 0)
         # Arrow's allocator keeps what earlier tasks freed, and Dask pauses a worker that looks full.
         pa.default_memory_pool().release_unused()
-        return ArrowDataFrame(work(part.as_arrow()))
+        return ArrowDataFrame(work(part.as_arrow().rename_columns(names)))
 
     engine = fa.get_context_engine().map_engine
     return engine.map_dataframe(frame, run, Schema(schema), PartitionSpec(by=list(by)))

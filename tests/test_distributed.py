@@ -240,4 +240,5 @@ def test_other_libraries_quantile_columns(engine, names):
     cv, future = (engine.send(frame[kept].rename(columns=renamed)) for frame in (CV, FUTURE))
     given = dict(zip((0.05, 0.95), names, strict=True)) if "low" in names else None
     result = engine.fetch(distributed.conformalize(method, cv, future, "m", quantile_cols=given))
+    assert list(result.columns[5:7]) == list(names)
     assert_array_equal(bounds_of(result), bounds_of(expected))

@@ -298,7 +298,7 @@ def test_plots_and_pages_have_the_pit_of_each_model(tmp_path):
     frame = path_frame(normal(40), normal(40, 9, seed=1)).assign(b=lambda f: f["m"] / 3)
     report = evaluate_frame(frame)
     drawn = [patch.get_data().values for patch in report.plot().axes[-1].patches]
-    assert_allclose(np.concatenate(drawn), report.pit()["density"])
+    assert_allclose(np.concatenate(drawn), report.pit().sort_values(["model", "low"])["density"])
     plt.close("all")
     report.to_html(tmp_path / "report.html")
     assert "The PIT histogram" in (tmp_path / "report.html").read_text("utf-8")

@@ -42,10 +42,16 @@ def test_a_file_serves_other_levels_and_has_error_paths(name):
     assert_array_equal(bounds_of(result, 80), result[["m-q-10", "m-q-90"]])
     assert (np.diff(bounds_of(result, 50)) < np.diff(bounds_of(result, 80))).all()
 
-    kept, known = (
-        fitted._only.error_paths,
-        pd.concat([cv, holdout]).set_index(["unique_id", "cutoff"]),
-    )
+    kept = fitted._only.error_paths
+    if not len(kept.series):
+        assert not name.startswith(("Split", "Conformalized", "Auto", "Sequential"))
+        with pytest.raises(cf.UnsupportedOperation, match="Calibrate again"):
+            fitted.simulate(future)
+        return
+    drawn = fitted.simulate(future, 2000).merge(result, on=["unique_id", "ds"])
+    assert drawn["m_x"].between(*bounds_of(drawn, 80).T).mean() == pytest.approx(0.8, abs=0.04)
+
+    known = pd.concat([cv, holdout]).set_index(["unique_id", "cutoff"])
     errors = (known["y"] - known["m"]).sort_index()
     for series, origin, path in zip(kept.series, kept.origin, kept.errors, strict=True):
         assert_allclose(path, errors[fitted.ids[series], origin.astype("M8[D]")])
