@@ -76,8 +76,8 @@ class Distribution:
                 "Calibrate without `joint`."
             )
         alphas, is_upper = interval_ending_at(self.scorer, probabilities)
-        bounds = self.intervals(alphas)
-        values = np.where(is_upper, bounds[..., 1], bounds[..., 0])
+        distinct, interval = np.unique(alphas, return_inverse=True)
+        values = self.intervals(distinct)[:, :, interval, is_upper.astype(int)]
         if self.scorer.is_one_sided:
             needed = self.intervals(alphas_needed_for(self.scorer, probabilities))
             values[np.isnan(needed[..., 0])] = np.nan

@@ -25,9 +25,11 @@ def knot_values(distribution: Distribution) -> Array:
     """
     from scipy.special import ndtr
 
+    # So rounded, the two ends of an interval add up to 1 exactly, so it is read only once.
+    chances = np.round(ndtr(_KNOTS) * 2**24) / 2**24
     # Rounding inward keeps an interval's coverage, but would shrink the draws toward the middle.
-    values = replace(distribution, domain=Domain()).quantiles(ndtr(_KNOTS))
-    is_served = np.isfinite(values)
+    values = replace(distribution, domain=Domain()).quantiles(chances)
+    values, is_served = np.ascontiguousarray(values), np.isfinite(values)
     if not (is_short := ~is_served.all(axis=-1)).any():
         return values
     short, served = values[is_short], is_served[is_short]
@@ -68,7 +70,8 @@ def _between_knots(knots: Array, scores: Array) -> Array:
 def make_possible(values: Array, scorer: Scorer, is_whole: Array, rises: Array) -> None:
     """Change (row, draw, step) values to the nearest that each row can take."""
     if is_whole.any():
-        values[is_whole] = np.rint(values[is_whole]) + 0.0
+        np.rint(values, out=values, where=is_whole[:, None, None])
+        values += 0.0  # Turns -0.0 into 0.0.
     if scorer.cumulative:
         values[rises] = np.maximum.accumulate(values[rises].clip(min=0), axis=-1)
     else:

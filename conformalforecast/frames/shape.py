@@ -52,12 +52,12 @@ class Shape:
         native = self.of_new_rows(frame)
         if not frame.implementation.is_pandas():
             return with_arrays(read_frame(native, "The result")[rows], columns).to_native()
-        native = native.take(rows)
-        if not self.levels:
-            native.index = range(len(rows))
-        for name, values in columns.items():
-            native[name] = values
-        return native
+        import pandas as pd
+
+        # `DataFrame.take` is several times slower than taking each column.
+        keys = {name: native[name].array.take(rows) for name in native}
+        index = native.index.take(rows) if self.levels else None
+        return pd.DataFrame(keys | columns, index, copy=False)
 
 
 def open_frame(
