@@ -37,12 +37,12 @@ RETAIL = [
 HORIZON, WINDOWS, DAYS = 14, 10, 200
 
 
-def ours(panel, S_df, **options):
+def ours(panel, S_df, method_class=AutoConformal, **options):
     def renamed(frame):
         return frame.assign(unique_id="total/" + frame["unique_id"])
 
     frame, actuals = renamed(panel.forecasts("ets")), renamed(panel.actuals)
-    fitted = AutoConformal(level=LEVELS, bounds=(0, None), **options).calibrate_frame(
+    fitted = method_class(level=LEVELS, bounds=(0, None), **options).calibrate_frame(
         frame[frame["ds"] <= panel.now],
         "m",
         history=actuals[actuals["ds"] <= panel.now],
@@ -83,6 +83,7 @@ def tourism(panel):
     results = {
         "`AutoConformal`, from the bottom forecasts": ours(panel, S_df),
         "The same, `symmetric=False`": ours(panel, S_df, symmetric=False),
+        "`SplitConformal`, from the same": ours(panel, S_df, SplitConformal),
         "AutoETS's own bands at every level": own,
         "Those reconciled by `MinTrace`, with bootstrap": reconciled,
     }
