@@ -107,7 +107,7 @@ class Reading:
         brought = Past.of_covariates(forecasts).merged(brought)
         is_news = len(brought.actuals.values) or brought.covariates or past is not stored
         past = seen = past.merged(brought)
-        if schema.names.target in rows.frame.columns and (np.diff(pivot.series) == 0).any():
+        if schema.names.target in rows.frame.columns and len(pivot.repeated_series):
             # In a holdout with several cutoffs, earlier windows' actuals are the later ones' past.
             holdout = replace(forecasts, actual=pivot.spread(rows.finite(schema.names.target)))
             seen = Past(History.from_actuals(holdout), History.of_errors(holdout)).merged(past)

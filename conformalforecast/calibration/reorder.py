@@ -42,11 +42,10 @@ def reorder_points(model: FittedModel, reading: Reading, policy_df: Any) -> Any:
 
 def _rows_of(policy: Policy, reading: Reading) -> Array:
     """Each item's forecast."""
-    series = reading.pivot.series
-    if (is_repeated := np.diff(series) == 0).any():
-        name = reading.schema.name_of(series[is_repeated.argmax()])
+    if len(repeated := reading.pivot.repeated_series):
+        name = reading.schema.name_of(repeated[0])
         raise InvalidInput(f"forecast_df has several cutoffs for series {name}. Keep the newest.")
-    rows = find(series, policy.series)
+    rows = find(reading.pivot.series, policy.series)
     policy.refuse(rows < 0, "has no forecast")
     return rows
 

@@ -9,7 +9,7 @@ import numpy as np
 from conformalforecast.calibration.fitted import FittedModel
 from conformalforecast.calibration.reading import Reading
 from conformalforecast.calibration.request import Request
-from conformalforecast.core.arrays import Array, find
+from conformalforecast.core.arrays import Array, find_unsorted
 from conformalforecast.core.checks import check_size
 from conformalforecast.core.coherence import add_up
 from conformalforecast.core.copula import normal_scores
@@ -48,11 +48,9 @@ def _parent_rows(reading: Reading, hierarchy: Hierarchy) -> list[Array]:
     """For each level, the row of the total that each row is part of, or -1."""
     nodes = hierarchy.nodes(reading.schema.ids)[reading.pivot.series]
     _, origin = np.unique(reading.pivot.origin, return_inverse=True)
-    keys = origin * len(hierarchy.ids) + nodes
-    order = np.argsort(keys)
-    parents = hierarchy.parents[:, nodes]
-    found = find(keys[order], origin * len(hierarchy.ids) + parents)
-    return list(np.where((parents >= 0) & (found >= 0), order[found], -1))
+    first_key, parents = origin * len(hierarchy.ids), hierarchy.parents[:, nodes]
+    found = find_unsorted(first_key + nodes, first_key + parents)
+    return list(np.where(parents >= 0, found, -1))
 
 
 def _knots(model: FittedModel, reading: Reading) -> Array:
@@ -72,7 +70,7 @@ def _frame(reading: Reading, values: Array) -> Any:
     """(row, path, step) values as a long frame, with the keys as the user wrote them."""
     names, pivot = reading.schema.names, reading.pivot
     keys = [names.id, names.time]
-    if (np.diff(pivot.series) == 0).any():
+    if len(pivot.repeated_series):
         keys.append(names.cutoff)
     source = pivot.spread(np.arange(len(reading.shown)), -1)[:, None]
     source = np.broadcast_to(source, values.shape).ravel()

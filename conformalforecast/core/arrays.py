@@ -69,6 +69,12 @@ def find(sorted_keys: Array, keys: Array) -> Array:
     return np.where(sorted_keys[position] == keys, position, -1)
 
 
+def find_unsorted(known: Array, keys: Array) -> Array:
+    """Like `find`, among keys in any order."""
+    order = np.argsort(known)
+    return np.append(order, -1)[find(known[order], keys)]
+
+
 def grown(array: Array, length: int, fill: ArrayLike = 0) -> Array:
     """The array with rows of `fill` added, where it has fewer than `length`."""
     if len(array) >= length:

@@ -25,7 +25,7 @@ def knot_values(distribution: Distribution) -> Array:
     """
     from scipy.special import ndtr
 
-    # So rounded, the two ends of an interval add up to 1 exactly, so it is read only once.
+    # Rounded, the chances at an interval's two ends add up to exactly 1, and it is read only once.
     chances = np.round(ndtr(_KNOTS) * 2**24) / 2**24
     # Rounding inward keeps an interval's coverage, but would shrink the draws toward the middle.
     values = replace(distribution, domain=Domain()).quantiles(chances)

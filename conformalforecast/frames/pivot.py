@@ -80,6 +80,11 @@ class Pivot:
         rows.refuse_duplicates(cells, size)
         return cls(series, origin, horizon, cells, usual)
 
+    @property
+    def repeated_series(self) -> Array:
+        """Those that have several origins, once for each further one."""
+        return self.series[1:][np.diff(self.series) == 0]
+
     def spread(self, values: Array, fill: float = np.nan) -> Array:
         """One value for each row, as an (origin, step) table of its own memory."""
         table = np.empty(len(self.series) * self.horizon, dtype=values.dtype)

@@ -9,7 +9,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from conformalforecast.core.arrays import Array, Arrays, find
+from conformalforecast.core.arrays import Array, Arrays, find_unsorted
 from conformalforecast.core.errors import InvalidInput
 from conformalforecast.core.history import NEVER, History, date_range
 from conformalforecast.frames.columns import (
@@ -151,10 +151,8 @@ def _completed(
     rows, hierarchy, names = cells.rows, cells.hierarchy, cells.rows.schema.names
     keys = np.concatenate([np.empty(0, np.int64), *(keys for keys, _ in totals)])
     own = np.flatnonzero(~hierarchy.is_bottom[cells.nodes])
-    own_keys = cells.key(cells.nodes[own], cells.slots[own])
-    order = np.argsort(own_keys)
-    place = find(own_keys[order], keys)
-    is_new, filled = place < 0, own[order[place[place >= 0]]]
+    place = find_unsorted(cells.key(cells.nodes[own], cells.slots[own]), keys)
+    is_new, filled = place < 0, own[place[place >= 0]]
     new_nodes, new_slots = np.divmod(keys[is_new], len(cells.origin_of))
 
     sums = {
